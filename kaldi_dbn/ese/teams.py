@@ -10,7 +10,7 @@ from kaldi_dbn.errors import KaldiError
 from kaldi_dbn.ese.model import GATES
 from kaldi_dbn.ese.program import Cells, Product
 
-THREADS, LANES, SEGMENT_LENGTH = 1024, 4, 32  # as in kernels/ese_product.cuh
+THREADS, LANES, SEGMENT_LENGTH = 1024, 4, 16  # as in kernels/ese_product.cuh
 BANKS = 64 // LANES  # padding may read as many columns of a vector, however short that is
 USEFUL_TEAM = 32  # more blocks would only wait for each other
 

@@ -156,7 +156,6 @@ class ContrastiveDivergence:
             self._assess(minibatch)
             previous = minibatch.frames
         self._ops.apply(previous, self._last_data)
-        self._ops.wait(self._assessed)  # it reads the counters, which advance next
 
     def _gibbs_step(self, part: Slice, visible: Array, hidden: Array, noise: Noise) -> None:
         """Sample these hidden units, and add their share of the reconstruction."""

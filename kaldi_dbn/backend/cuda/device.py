@@ -1,81 +1,34 @@
-"""One GPU: its context, memory, streams and graphs.
+"""One GPU: its memory, streams and graphs.
 
 PyCUDA owns the context, memory, streams and events. It has no graphs and no launch attributes, so
 those, and the modules that are launched, go through cuda-bindings.
 """
 
-import atexit
 import ctypes
 import gc
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 import pycuda.driver as pycuda
-from cuda import bindings
 from cuda.bindings import driver
 from numpy.typing import DTypeLike, NDArray
 
 from kaldi_dbn.backend.bf16 import BF16, FP32
-from kaldi_dbn.backend.choose import GpusBusyError, NoUsableGpuError
 from kaldi_dbn.backend.cuda.arguments import pack
 from kaldi_dbn.backend.cuda.array import DeviceArray, row_pitch
 from kaldi_dbn.backend.cuda.compiler import cached_module
+from kaldi_dbn.backend.cuda.context import check, generation_of, open_context
+from kaldi_dbn.backend.cuda.launching import Grid, Kernel, find_kernel, launch
 from kaldi_dbn.backend.cuda.tiling import Card
 from kaldi_dbn.errors import KaldiError
 
-OLDEST_GENERATION = 75
-OLDEST_DRIVER = 12, 4  # the first that says where a kernel's arguments lie
 SMALL_TRANSFER_BYTES = 512 << 10
 TRANSFER_BLOCKS = 16  # enough to fill the link
 NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING
-BUFFER_POINTER, BUFFER_SIZE, END = 1, 2, 0  # CU_LAUNCH_PARAM_*
-
-
-def check(result: tuple[Any, ...]) -> Any:
-    """Return the value of a cuda-bindings call, if it has one."""
-    if result[0]:
-        raise KaldiError(f"The CUDA driver reported {result[0].name}")
-    return result[-1]
-
-
-@cache
-def open_context() -> Any:
-    """Make the first visible card that accepts a context the current one, and return it."""
-    try:
-        pycuda.init()
-    except pycuda.Error as error:
-        raise NoUsableGpuError(
-            f"CUDA finds no card; see nvidia-smi and CUDA_VISIBLE_DEVICES ({error})"
-        ) from error
-    found = divmod(pycuda.get_driver_version() // 10, 100)
-    if found < (needed := max(OLDEST_DRIVER, (int(bindings.__version__.partition(".")[0]), 0))):
-        other_way = ", or install the [gpu-cu12] extra" if found >= OLDEST_DRIVER else ""
-        versions = "the driver runs CUDA {}.{}, not {}.{} or later".format(*found, *needed)
-        raise NoUsableGpuError(f"{versions}: update it{other_way}")
-    cards = [pycuda.Device(index) for index in range(pycuda.Device.count())]
-    recent = [card for card in cards if generation_of(card) >= OLDEST_GENERATION]
-    if not recent:
-        raise NoUsableGpuError(f"none of the {len(cards)} visible cards has compute capability 7.5 or more")
-    refusals = []
-    for card in recent:
-        try:
-            card.retain_primary_context().push()
-        except pycuda.Error as error:
-            refusals.append(f"{card.name()}: {error}")
-        else:
-            atexit.register(pycuda.Context.pop)
-            return card
-    raise GpusBusyError(f"every card is busy or full ({'; '.join(refusals)})")
-
-
-def generation_of(card: Any) -> int:
-    major, minor = card.compute_capability()
-    return int(10 * major + minor)
 
 
 def span(array: NDArray[Any]) -> Any:
@@ -87,28 +40,6 @@ def span(array: NDArray[Any]) -> Any:
 def padded(allocate: Callable[..., NDArray[Any]], rows: int, cols: int, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Return a host array whose rows lie as they do on the device."""
     return allocate((max(rows, 1), row_pitch(cols, dtype) // dtype.itemsize), dtype)[:rows, :cols]
-
-
-@cache
-def launch_attributes(generation: int, cluster: int, together: bool) -> list[Any]:
-    """On Hopper, a kernel may start while the one before runs, unless its blocks must all be resident."""
-    early, grouped, cooperative = (driver.CUlaunchAttribute() for _ in range(3))
-    names = driver.CUlaunchAttributeID
-    early.id = names.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-    early.value.programmaticStreamSerializationAllowed = 1
-    grouped.id = names.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
-    grouped.value.clusterDim.x, grouped.value.clusterDim.y, grouped.value.clusterDim.z = cluster, 1, 1
-    cooperative.id = names.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
-    cooperative.value.cooperative = 1
-    wanted = generation >= 90 and not together, cluster > 1, together
-    return [*compress((early, grouped, cooperative), wanted)]
-
-
-class Kernel(NamedTuple):
-    function: Any
-    padding: bytes  # what aligns the first argument
-    shared_bytes: int
-    cluster: int = 1  # blocks that run together and can read each other's shared memory
 
 
 class Mark(NamedTuple):
@@ -295,33 +226,12 @@ class CudaDevice:
             constants["GENERATION"] = self.card.generation
             cubin = cached_module(module, self._architecture, constants)
             self._modules[key] = check(driver.cuModuleLoadData(cubin))
-        function = check(driver.cuModuleGetFunction(self._modules[key], name.encode()))
-        if shared_bytes:
-            limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            check(driver.cuFuncSetAttribute(function, limit, shared_bytes))
-        error, offset, _ = driver.cuFuncGetParamInfo(function, 0)
-        return Kernel(function, bytes(check((error, offset))), shared_bytes)
+        return find_kernel(self._modules[key], name, shared_bytes)
 
     def launch(
         self, kernel: Kernel, blocks: int, threads: int, *arguments: Any, together: bool = False
     ) -> None:
         """`together` runs all blocks at once or fails, so that they may wait for each other."""
-        config = driver.CUlaunchConfig()
-        config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
-        config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
-        config.sharedMemBytes = kernel.shared_bytes
-        config.hStream = self._stream.handle
-        if attributes := launch_attributes(self.card.generation, kernel.cluster, together):
-            config.attrs, config.numAttrs = attributes, len(attributes)
         owners = [] if self._recorded_owners is None else self._recorded_owners
-        if together:  # A graph takes such a launch only with a pointer to each parameter.
-            parameters = [pack([argument], owners) for argument in arguments]
-            pointers = (ctypes.c_char_p * len(parameters))(*parameters)
-            check(driver.cuLaunchKernelEx(config, kernel.function, ctypes.addressof(pointers), 0))
-            return
-        packed = kernel.padding + pack(arguments, owners)
-        buffer, size = ctypes.create_string_buffer(packed), ctypes.c_size_t(len(packed))
-        extra = (ctypes.c_void_p * 5)(
-            BUFFER_POINTER, ctypes.addressof(buffer), BUFFER_SIZE, ctypes.addressof(size), END
-        )
-        check(driver.cuLaunchKernelEx(config, kernel.function, 0, ctypes.addressof(extra)))
+        parameters = [pack([argument], owners) for argument in arguments]
+        launch(kernel, Grid(blocks, threads, together), parameters, self._stream.handle, self.card.generation)

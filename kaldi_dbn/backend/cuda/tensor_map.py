@@ -6,7 +6,7 @@ from functools import lru_cache
 from cuda.bindings import driver
 
 from kaldi_dbn.backend.cuda.array import DeviceArray
-from kaldi_dbn.backend.cuda.device import check
+from kaldi_dbn.backend.cuda.context import check
 
 TENSOR_MAP_BYTES, TENSOR_MAP_ALIGNMENT = 128, 64
 

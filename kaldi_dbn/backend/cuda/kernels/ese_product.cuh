@@ -4,7 +4,7 @@
 
 constexpr int THREADS = 1024;
 constexpr int LANES = 4;  // channels that share each entry
-constexpr int SEGMENT_LENGTH = 32;
+constexpr int SEGMENT_LENGTH = 16;
 constexpr int BANKS = 64 / LANES;  // columns of a vector that shared memory can deliver at once
 constexpr int COLUMN_BITS = 20;
 

@@ -24,9 +24,6 @@ __device__ inline bool has_blank(uint4 piece) {
 // Waits for the 16 bytes at each `address(i)`, or gives zeros where that is null.
 template <int COUNT, class Address>
 __device__ inline void receive(uint4 (&pieces)[COUNT], Address address) {
-  constexpr int FEW = 4;  // more would crowd the L2 cache if they were asked for too early
-  if (COUNT > FEW && address(0))
-    while (has_blank(peek(address(0)))) {}
   bool is_complete;
   do {
     UNROLL for (int i = 0; i < COUNT; ++i) pieces[i] = address(i) ? peek(address(i)) : uint4{};

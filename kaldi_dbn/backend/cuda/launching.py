@@ -1,0 +1,69 @@
+"""Launching a compiled kernel with packed arguments."""
+
+import ctypes
+from functools import cache
+from itertools import compress
+from typing import Any, NamedTuple
+
+from cuda.bindings import driver
+
+from kaldi_dbn.backend.cuda.context import check
+
+BUFFER_POINTER, BUFFER_SIZE, END = 1, 2, 0  # CU_LAUNCH_PARAM_*
+
+
+class Kernel(NamedTuple):
+    function: Any
+    padding: bytes  # what aligns the first argument
+    shared_bytes: int
+    cluster: int = 1  # blocks that run together and can read each other's shared memory
+
+
+class Grid(NamedTuple):
+    blocks: int
+    threads: int
+    together: bool  # all blocks must be resident at once
+
+
+def find_kernel(module: Any, name: str, shared_bytes: int) -> Kernel:
+    function = check(driver.cuModuleGetFunction(module, name.encode()))
+    if shared_bytes:
+        limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        check(driver.cuFuncSetAttribute(function, limit, shared_bytes))
+    error, offset, _ = driver.cuFuncGetParamInfo(function, 0)
+    return Kernel(function, bytes(check((error, offset))), shared_bytes)
+
+
+def launch(kernel: Kernel, grid: Grid, parameters: list[bytes], stream: int, generation: int) -> None:
+    config = driver.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = grid.blocks, 1, 1
+    config.blockDimX, config.blockDimY, config.blockDimZ = grid.threads, 1, 1
+    config.sharedMemBytes = kernel.shared_bytes
+    config.hStream = stream
+    if attributes := _attributes(generation, kernel.cluster, grid.together):
+        config.attrs, config.numAttrs = attributes, len(attributes)
+    if grid.together:  # A graph takes such a launch only with a pointer to each parameter.
+        pointers = (ctypes.c_char_p * len(parameters))(*parameters)
+        check(driver.cuLaunchKernelEx(config, kernel.function, ctypes.addressof(pointers), 0))
+        return
+    packed = b"".join([kernel.padding, *parameters])
+    buffer, size = ctypes.create_string_buffer(packed), ctypes.c_size_t(len(packed))
+    extra = (ctypes.c_void_p * 5)(
+        BUFFER_POINTER, ctypes.addressof(buffer), BUFFER_SIZE, ctypes.addressof(size), END
+    )
+    check(driver.cuLaunchKernelEx(config, kernel.function, 0, ctypes.addressof(extra)))
+
+
+@cache
+def _attributes(generation: int, cluster: int, together: bool) -> list[Any]:
+    """On Hopper, a kernel may start while the one before runs, unless its blocks must all be resident."""
+    early, grouped, cooperative = (driver.CUlaunchAttribute() for _ in range(3))
+    names = driver.CUlaunchAttributeID
+    early.id = names.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    early.value.programmaticStreamSerializationAllowed = 1
+    grouped.id = names.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+    grouped.value.clusterDim.x, grouped.value.clusterDim.y, grouped.value.clusterDim.z = cluster, 1, 1
+    cooperative.id = names.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+    cooperative.value.cooperative = 1
+    wanted = generation >= 90 and not together, cluster > 1, together
+    return [*compress((early, grouped, cooperative), wanted)]
