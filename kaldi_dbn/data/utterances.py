@@ -1,21 +1,25 @@
 """Reading the utterances to train on: checking them, pairing them with targets, counting those left out."""
 
-import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from itertools import compress, repeat
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from kaldi_dbn.backend.bf16 import FP32
-from kaldi_dbn.data.targets import Floats, FrameTargets, Integers
-from kaldi_dbn.errors import KaldiError
+from kaldi_dbn.data import checks
+from kaldi_dbn.data.checks import check_targets, check_weights
+from kaldi_dbn.data.targets import Floats, FrameTargets
 from kaldi_dbn.io.posterior import Posterior, ones
 from kaldi_dbn.io.specifiers import TableSource
 from kaldi_dbn.io.tables import MATRIX, TableLookup, TableReader
 from kaldi_dbn.log import log, verbosity
 from kaldi_dbn.progress import progress
+
+Features = tuple[list[str], list[Floats]]  # keys, and their matrices
+Weight = TypeVar("Weight", Floats, float)
 
 MISSING_TARGETS = "missing targets"
 ALARMING_SHARE = 0.1
@@ -56,49 +60,45 @@ class Tally:
         )
 
 
+first_not_finite = checks.first_not_finite
+
+
 def check_features(rspecifier: str, key: str, features: Floats, width: int) -> None:
-    if features.shape[1] != width:
-        raise KaldiError(
-            f"{rspecifier}: the utterance '{key}' has {features.shape[1]} columns, but the network "
-            f"(with its feature transform) takes {width}"
-        )
-    if (frame := first_not_finite(features)) is not None:
-        raise KaldiError(f"{rspecifier}: NaN or infinity in frame {frame} of the utterance '{key}'")
-
-
-def first_not_finite(matrix: Floats) -> int | None:
-    """Return the first row with NaN or infinity. On short utterances `argmin` is much faster than `all`."""
-    finite = np.isfinite(matrix)
-    first = finite.argmin()
-    return None if finite.item(first) else int(first) // matrix.shape[1]
+    checks.check_features(rspecifier, [key], [features], width)
 
 
 def usable_features(
     reader: TableReader[Floats], width: int, max_frames: int, tally: Tally
-) -> Iterator[tuple[str, Floats]]:
+) -> Iterator[Features]:
     progress.follow(reader.share_read)
-    logs_keys = log.isEnabledFor(verbosity(3))
-    for key, features in reader:
-        if logs_keys:
-            log.log(verbosity(3), "Reading %s", key)
-        if len(tally.first_keys) < 3:
-            tally.first_keys.append(key)
-        if not len(features):
-            tally.skip(key, "empty")
-        elif len(features) > max_frames:
-            tally.skip(key, "too long", f" ({len(features)} frames, --max-frames={max_frames})")
-        else:
-            check_features(reader.rspecifier, key, features, width)
-            yield key, features
+    for keys, matrices in reader.batches():
+        if log.isEnabledFor(verbosity(3)):
+            for key in keys:
+                log.log(verbosity(3), "Reading %s", key)
+        tally.first_keys += keys[: 3 - len(tally.first_keys)]
+        lengths = [*map(len, matrices)]
+        if not 0 < min(lengths) <= max(lengths) <= max_frames:
+            fits = [_fits(key, length, max_frames, tally) for key, length in zip(keys, lengths, strict=True)]
+            keys, matrices = [*compress(keys, fits)], [*compress(matrices, fits)]
+        checks.check_features(reader.rspecifier, keys, matrices, width)
+        yield keys, matrices
     if reader.skipped:
         tally.skipped["unreadable"] += reader.skipped
 
 
+def _fits(key: str, frames: int, max_frames: int, tally: Tally) -> bool:
+    if not frames:
+        tally.skip(key, "empty")
+    elif frames > max_frames:
+        tally.skip(key, "too long", f" ({frames} frames, --max-frames={max_frames})")
+    return 0 < frames <= max_frames
+
+
 def unlabelled(source: TableSource, width: int, max_frames: int, tally: Tally) -> Iterator[Utterance]:
     with TableReader(source, MATRIX) as reader:
-        for _, features in usable_features(reader, width, max_frames, tally):
-            tally.used += 1
-            yield Utterance(features)
+        for _, matrices in usable_features(reader, width, max_frames, tally):
+            tally.used += len(matrices)
+            yield from map(Utterance, matrices)
 
 
 @dataclass
@@ -113,76 +113,59 @@ class Labels:
     utterance_weights: TableLookup[float] | None = None
     keeps_weightless_frames: bool = False
 
-    def pair(self, features: Iterable[tuple[str, Floats]], tally: Tally) -> Iterator[Utterance]:
-        for key, matrix in features:
-            posterior = self.targets.get(key)
-            weights = self.frame_weights.get(key) if self.frame_weights else ones(len(matrix), FP32)
-            scale = self.utterance_weights.get(key) if self.utterance_weights else 1.0
-            if posterior is None:
-                tally.skip(key, MISSING_TARGETS)
-            elif weights is None:
-                tally.skip(key, "missing per-frame weights")
-            elif scale is None:
-                tally.skip(key, "missing per-utterance weight")
-            elif utterance := self._label(key, matrix, posterior, weights, scale, tally):
-                tally.used += 1
-                yield utterance
+    def pair(self, batches: Iterable[Features], tally: Tally) -> Iterator[Utterance]:
+        for keys, matrices in batches:
+            posteriors = self.targets.get_all(keys)
+            check_targets(self.targets.rspecifier, keys, posteriors, self.classes, self.probability_columns)
+            weights = _weights(self.frame_weights, keys) or [ones(len(each), FP32) for each in matrices]
+            scales = _weights(self.utterance_weights, keys) or [1.0] * len(keys)
+            for utterance in map(self._label, keys, matrices, posteriors, weights, scales, repeat(tally)):
+                if utterance:
+                    tally.used += 1
+                    yield utterance
 
     def _label(
-        self, key: str, features: Floats, posterior: Posterior, weights: Floats, scale: float, tally: Tally
+        self,
+        key: str,
+        features: Floats,
+        posterior: Posterior | None,
+        weights: Floats | None,
+        scale: float | None,
+        tally: Tally,
     ) -> Utterance | None:
-        self._check_targets(key, posterior)
-        if self.frame_weights:
-            _check_weights(self.frame_weights.rspecifier, key, weights)
-        if self.utterance_weights:
-            _check_weights(self.utterance_weights.rspecifier, key, np.array([scale]))
-            if scale == 0:
-                return None
-            weights = weights * np.float32(scale)
-        targets = FrameTargets(*posterior, weights)
-        lengths = len(features), len(targets.counts), len(weights)
-        excess = max(lengths) - (frames := min(lengths))
-        if excess >= self.length_tolerance:
-            tally.skip(key, "length mismatch", " (features {}, targets {}, weights {})".format(*lengths))
-            return None
-        if excess:
-            features, targets = features[:frames], targets.first(frames)
+        if posterior is None:
+            tally.skip(key, MISSING_TARGETS)
+        elif weights is None:
+            tally.skip(key, "missing per-frame weights")
+        elif scale is None:
+            tally.skip(key, "missing per-utterance weight")
+        elif scale:
+            targets = FrameTargets(*posterior, weights if scale == 1 else weights * np.float32(scale))
+            if len(features) == len(targets.counts) == len(weights) and self.length_tolerance > 0:
+                return self._weighted(features, targets)
+            lengths = len(features), len(targets.counts), len(weights)
+            if max(lengths) - (frames := min(lengths)) >= self.length_tolerance:
+                tally.skip(key, "length mismatch", " (features {}, targets {}, weights {})".format(*lengths))
+            elif frames:
+                return self._weighted(features[:frames], targets.first(frames))
+        return None
+
+    def _weighted(self, features: Floats, targets: FrameTargets) -> Utterance | None:
+        """Leave out the frames that weigh nothing."""
         weights = targets.weights
-        if frames and (self.keeps_weightless_frames or weights[weights.argmin()] > 0):
+        if (
+            self.keeps_weightless_frames
+            or not (self.frame_weights or self.utterance_weights)
+            or weights[weights.argmin()] > 0
+        ):
             return Utterance(features, targets)
         kept = np.flatnonzero(weights)
         return Utterance(features, targets.take(kept), kept) if len(kept) else None
 
-    def _check_targets(self, key: str, posterior: Posterior) -> None:
-        _, ids, values = posterior
-        if len(ids) and (fault := self._find_fault(ids, values)):
-            raise KaldiError(f"{self.targets.rspecifier}: the utterance '{key}' has {fault}")
 
-    def _find_fault(self, ids: Integers, values: Floats) -> str | None:
-        lowest, highest = _extremes(ids)
-        if lowest < 0:
-            return f"the negative target id {lowest}"
-        if highest >= self.classes:
-            needs = f"needs {highest + 1} outputs, but the network has {self.classes}"
-            return f"the target id {highest}, which {needs}"
-        lowest, highest = _extremes(values)
-        if not -math.inf < lowest <= highest < math.inf:
-            return "a target weight that is NaN or infinite"
-        if lowest < 0:
-            negative = ids[values < 0]
-            if any(
-                ((part.start <= negative) & (negative < part.stop)).any() for part in self.probability_columns
-            ):
-                return "a negative target weight, which a cross-entropy cannot use"
-        return None
-
-
-def _check_weights(rspecifier: str, key: str, weights: Floats) -> None:
-    lowest, highest = _extremes(weights) if len(weights) else (0, 0)
-    if not 0 <= lowest <= highest < math.inf:
-        raise KaldiError(f"{rspecifier}: a weight of '{key}' is negative or not finite")
-
-
-def _extremes(values: Floats | Integers) -> tuple[float, float]:
-    """Return `min` and `max`, NaN included, without the microseconds that those take to set up."""
-    return values.item(values.argmin()), values.item(values.argmax())
+def _weights(table: TableLookup[Weight] | None, keys: list[str]) -> Sequence[Weight | None]:
+    if not table:
+        return []
+    weights = table.get_all(keys)
+    check_weights(table.rspecifier, keys, weights)
+    return weights

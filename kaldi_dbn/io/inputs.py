@@ -1,11 +1,10 @@
 """Buffered inputs. Parsers work in place on the buffer, so a small object costs no system call or copy."""
 
 import codecs
-import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, BinaryIO, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from kaldi_dbn.errors import KaldiError
 from kaldi_dbn.log import log
@@ -13,14 +12,12 @@ from kaldi_dbn.log import log
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from kaldi_dbn.io.pipes import Command, ReadAhead
-
 Array = TypeVar("Array", bound="NDArray[Any]")
+Blame = Callable[[str], KaldiError]  # makes the error for a cause, as `Input.error` does
 
 MAX_OBJECT_BYTES = 8 << 30
 MAX_LINE_BYTES = 64 << 20
 _MAX_SCAN_BYTES = 1 << 20
-_FIRST_BLOCK, _LARGEST_BLOCK = 4 << 10, 256 << 10
 _BLANKS = re.compile(rb"\s*")
 
 
@@ -73,7 +70,7 @@ class Input(Closing):
     def _extend(self, size: int) -> None:
         """Make `size` unread bytes available, or all that are left. May replace `data` and move `at`."""
 
-    def _has_arrived(self) -> bool:
+    def has_more(self) -> bool:
         """Say whether one byte more than the buffer holds could be had without waiting."""
         return True
 
@@ -191,133 +188,8 @@ class Input(Closing):
         """Say, without waiting, whether something other than blanks has arrived, or the end."""
         while _BLANKS.fullmatch(self.data, self.at):
             size = len(self.data) - self.at
-            if not self._has_arrived():
+            if not self.has_more():
                 return False
             if size > _MAX_SCAN_BYTES or not self.fill(size + 1):
                 break
         return True
-
-
-class FileInput(Input):
-    """A regular file. Reads grow while they are sequential, and start small again after a jump."""
-
-    def __init__(self, name: str, file: BinaryIO) -> None:
-        super().__init__(name)
-        self._file = file
-        self._origin = 0  # where `data` starts in the file
-        self._block = _FIRST_BLOCK
-
-    def seek(self, offset: int) -> None:
-        at = offset - self._origin
-        if 0 <= at < len(self.data):
-            self.at = at
-            return
-        if at != len(self.data):
-            self._block = _FIRST_BLOCK
-        self.data, self.at, self._origin = b"", 0, offset
-        if not self.fill(1) and offset:
-            raise self.error(f"the offset {offset} is past the end of the file")
-
-    def share_read(self) -> float:
-        return min(1, (self._origin + self.at) / max(1, self._size()))
-
-    def read_into(self, size: int, allocate: Callable[[], Array]) -> Array:
-        """A large array skips the buffer, whose fresh pages would cost more than the reading."""
-        if size <= _LARGEST_BLOCK:
-            return super().read_into(size, allocate)
-        self._check_claim(size)
-        array = allocate()
-        self.data, self.at, self._origin = b"", 0, self._origin + self.at
-        rest = array.ravel().view("u1").data
-        while rest:
-            try:
-                count = os.preadv(self._file.fileno(), [rest], self._origin)
-            except OSError as error:
-                raise self._unreadable(error) from None
-            if not count:
-                raise self.cut_short(len(rest), 0)
-            rest, self._origin = rest[count:], self._origin + count
-        return array
-
-    def _size(self) -> int:
-        return os.fstat(self._file.fileno()).st_size
-
-    def _check_claim(self, size: int) -> None:
-        if size > _LARGEST_BLOCK and size > (left := self._size() - self._origin - self.at):
-            raise self.cut_short(size, left)
-        super()._check_claim(size)
-
-    def _extend(self, size: int) -> None:
-        # Reading the unread bytes again is cheaper than joining them to the new ones.
-        block = max(size, self._block, 2 * (len(self.data) - self.at))
-        self._block = min(2 * block, _LARGEST_BLOCK)
-        self._origin += self.at
-        self.data, self.at = b"", 0
-        while (held := len(self.data)) < size:
-            more = os.pread(self._file.fileno(), block - held, self._origin + held)
-            if not more:
-                break
-            self.data += more
-
-    def close(self) -> None:
-        self._file.close()
-
-    def abort(self) -> None:
-        self._file.close()
-
-
-class StreamInput(Input):
-    """A pipe or device. If a command feeds it, the command's failure is raised in place of the end."""
-
-    def __init__(self, name: str, chunks: "ReadAhead", command: "Command | None" = None) -> None:
-        super().__init__(name)
-        self._chunks = chunks
-        self._command = command
-        self.repeatable = command is not None
-        self._chunk, self._used = b"", 0  # the latest chunk, and how much of it `data` reaches
-
-    def _has_arrived(self) -> bool:
-        return self._used < len(self._chunk) or self._chunks.ready()
-
-    def _extend(self, size: int) -> None:
-        """Parse each chunk in place, and copy only what straddles two."""
-        held = len(self.data) - self.at
-        if held <= self._used < len(self._chunk):
-            self.data, self.at, self._used = self._chunk, self._used - held, len(self._chunk)
-            if (held := len(self.data) - self.at) >= size:
-                return
-        parts = [memoryview(self.data)[self.at :]]
-        wanted = max(size, 2 * held)  # growing by what has arrived anyway keeps the copying linear
-        while held < size or (held < wanted and self._has_arrived()):
-            if self._used == len(self._chunk):
-                self._chunk, self._used = self._chunks.take(), 0
-                if not self._chunk:
-                    break
-            parts.append(memoryview(self._chunk)[self._used : self._used + wanted - held])
-            self._used += len(parts[-1])
-            held += len(parts[-1])
-        self.data, self.at = b"".join(parts), 0
-        if held < size and self._command:
-            self._command.check()
-
-    def close(self) -> None:
-        self._chunks.stop()
-        command, self._command = self._command, None
-        if command:
-            command.check()
-
-    def abort(self) -> None:
-        self._chunks.stop()
-        command, self._command = self._command, None
-        if command:
-            command.kill()
-
-
-class StandardInput(StreamInput):
-    """Stays open, because several arguments may read from it in turn."""
-
-    def close(self) -> None:
-        pass
-
-    def abort(self) -> None:
-        pass

@@ -8,8 +8,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from kaldi_dbn.io import text
-from kaldi_dbn.io.compressed import read_compressed
+from kaldi_dbn.io import compressed, text
 from kaldi_dbn.io.inputs import Input, decode, encode, excerpt
 from kaldi_dbn.io.streams import open_input
 
@@ -22,7 +21,6 @@ _SHAPE = struct.Struct("<BiBi")
 _REALS = {4: struct.Struct("<f"), 8: struct.Struct("<d")}
 _MATRIX_TYPES: dict[bytes, np.dtype[Any]] = {b"FM": np.dtype("<f4"), b"DM": np.dtype("<f8")}
 _VECTOR_TYPES: dict[bytes, np.dtype[Any]] = {b"FV": np.dtype("<f4"), b"DV": np.dtype("<f8")}
-_COMPRESSED = (b"CM", b"CM2", b"CM3")
 
 
 class ObjectReader:
@@ -50,7 +48,7 @@ class ObjectReader:
 
     def integer(self) -> int:
         if not self.binary:
-            return int(text.parse_integers(self.input, [self._word("an integer")])[0])
+            return int(text.parse_integers(self.input.error, [self._word("an integer")])[0])
         cell = self.input.read(_INTEGER.size)
         size, value = _INTEGER.unpack(cell)
         if size != 4:
@@ -66,7 +64,7 @@ class ObjectReader:
 
     def real(self) -> float:
         if not self.binary:
-            return float(text.parse_reals(self.input, [self._word("a number")])[0])
+            return float(text.parse_reals(self.input.error, [self._word("a number")])[0])
         size = self.input.read(1)
         if size[0] not in _REALS:
             raise self.input.error(f"expected a binary number, but found {excerpt(size)}")
@@ -87,7 +85,7 @@ class ObjectReader:
         closed = False
         while not closed:
             lines, closed = text.read_bracketed_lines(self.input)
-            values += text.parse_integers(self.input, lines.split()).tolist()
+            values += text.parse_integers(self.input.error, lines.split()).tolist()
         return values
 
     def vector(self, dtype: type[np.floating[Any]] = np.float32) -> NDArray[Any]:
@@ -110,8 +108,8 @@ class ObjectReader:
         if not self.binary:
             return text.read_rows(stream, dtype, "a matrix")
         token = self._word("a matrix")
-        if token in _COMPRESSED:
-            return read_compressed(stream, token).astype(dtype, copy=False)
+        if token in compressed.TOKENS:
+            return compressed.expand([compressed.cut(stream, token)])[0].astype(dtype, copy=False)
         if token not in _MATRIX_TYPES:
             raise stream.error(f"expected a matrix, but found {_describe(token)}")
         stored = _MATRIX_TYPES[token]
@@ -144,7 +142,7 @@ def _converted(array: NDArray[Any], dtype: type[np.floating[Any]]) -> NDArray[An
 def _describe(token: bytes) -> str:
     if token in _VECTOR_TYPES:
         return "a vector"
-    if token in _MATRIX_TYPES or token in _COMPRESSED:
+    if token in _MATRIX_TYPES or token in compressed.TOKENS:
         return "a matrix"
     return "integers or posteriors" if token.startswith(b"\4") else excerpt(token)
 

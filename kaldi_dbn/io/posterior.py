@@ -1,29 +1,31 @@
-"""Kaldi's Posterior: for each frame, a short list of ids with weights."""
+"""Kaldi's Posterior: for each frame, a short list of ids with weights.
+
+In binary, every number is a cell that starts with the byte 4: the count of frames, then each frame's count
+of pairs and its pairs. No key starts with that byte, so an entry ends where the cells do.
+"""
 
 import functools
 import re
-import struct
 from contextlib import suppress
+from itertools import groupby, pairwise
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kaldi_dbn.errors import KaldiError
-from kaldi_dbn.io import text
 from kaldi_dbn.io.inputs import Input, excerpt
 from kaldi_dbn.io.objects import BINARY_HEADER, CELL, ObjectReader
+from kaldi_dbn.io.text_posterior import ALIGNMENTS, parse_lines
 
-_ALIGNMENTS = "expected posteriors, but this looks like an alignment: convert it with ali-to-post"
 _DAMAGED = "expected posteriors in single precision, but the data is damaged or of another kind"
 _BINARY_OPENING = BINARY_HEADER + b"\4"
-_LENGTH = struct.Struct("<i")
 _INT32, _FLOAT = np.dtype(np.int32), np.dtype(np.float32)
-_USUAL_WORDS = 16  # in a frame; only a guess at how far to look
-_OUTLINE = re.sub(rb"[^\[\] ]", b"-", re.sub(rb"\s", b" ", bytes(range(256))))
-_SOUND_OUTLINE = re.compile(rb"(?:\[(?:nn)*+\])*+")
-_WITHOUT_BRACKETS = bytes.maketrans(b"[]", b"  ")
-_TEXT_FRAME = re.compile(rb"\[([^\[\]]*+)\]")
+_SIZE_BYTES = re.compile(b"\4*+")
+_LEAST_WEIGHT_BITS = 1 << 24  # 2e-38 as a float, and more than any id or count
+_WORTH_READING_ON = 16 << 20  # to find the end of the cells, before the counts are followed
+_TEXT = b" "  # starts a line's piece, as no cell does
 
 
 class Posterior(NamedTuple):
@@ -32,39 +34,6 @@ class Posterior(NamedTuple):
     counts: NDArray[np.int32]
     ids: NDArray[np.int32]
     values: NDArray[np.float32]
-
-
-def read_posterior(stream: Input) -> Posterior:
-    if stream.data.startswith(_BINARY_OPENING, stream.at):
-        stream.at += len(BINARY_HEADER)
-    elif not ObjectReader(stream).binary:
-        return _without_repeats(_read_text(stream))
-    elif stream.peek() not in (b"\4", b""):
-        raise stream.error(f"expected posteriors, but found {excerpt(stream.peek(2))}")
-    start = stream.claim(CELL.itemsize) + 1
-    (frames,) = _LENGTH.unpack_from(stream.data, start)
-    if frames < 0:
-        raise stream.error(f"the length {frames} is negative")
-    return _read_one_best(stream, frames) or _without_repeats(_read_soft(stream, frames))
-
-
-def _read_one_best(stream: Input, frames: int) -> Posterior | None:
-    """Read frames of one pair each, as fixed records, if that is what comes next."""
-    size = 15 * frames
-    if stream.at + size > len(stream.data):
-        stream.require(5 * frames)  # the least that any frames take
-        stream.fill(size)
-    data, start = stream.data, stream.at
-    if not 0 < size <= len(data) - start or data[start : start + size : 5] != b"\4\4\4" * frames:
-        return None
-    words = np.ndarray((3, frames), _INT32, data, start + 1, (5, 15)).tobytes()
-    counts, ids, values = words[: 4 * frames], words[4 * frames : 8 * frames], words[8 * frames :]
-    if counts != b"\1\0\0\0" * frames:
-        return None
-    stream.at += size
-    is_hard = values == b"\0\0\x80\x3f" * frames
-    weights = ones(frames, _FLOAT) if is_hard else np.ndarray(frames, _FLOAT, values)
-    return Posterior(ones(frames, _INT32), np.ndarray(frames, _INT32, ids), weights)
 
 
 @functools.lru_cache(maxsize=8192)
@@ -77,74 +46,120 @@ def ones(length: int, dtype: np.dtype[Any]) -> NDArray[Any]:
     return array
 
 
-def _read_soft(stream: Input, frames: int) -> Posterior:
-    try:
-        words, starts = _walk_frames(stream, frames)
-    except KaldiError:
-        if _is_int_vector(stream, frames):
-            stream.peek(5 * frames + 1)  # a failed pipe is the better explanation
-            raise stream.error(_ALIGNMENTS) from None
-        raise
-    stream.claim(CELL.itemsize * len(words))
-    in_pair = np.ones(len(words), bool)
-    in_pair[starts] = False
-    ids, values = words.compress(in_pair).view(_INT32).reshape(-1, 2).T.copy()
-    return Posterior(words.take(starts).view(_INT32), ids, values.view(_FLOAT))
+def cut(stream: Input) -> bytes:
+    """Consume an entry, and return its cells or its line."""
+    data, at = stream.data, stream.at
+    if data.startswith(_BINARY_OPENING, at):
+        stream.at = at = at + 2
+        if (end := _end_of_cells(data, at)) < len(data):
+            stream.at = end
+            return data[at:end]
+    elif data.startswith(b"[", at) or not ObjectReader(stream).binary:
+        return _TEXT + stream.readline()
+    elif stream.peek() not in (b"\4", b""):
+        raise stream.error(f"expected posteriors, but found {excerpt(stream.peek(2))}")
+    return stream.read(_await_cells(stream))
 
 
-def _walk_frames(stream: Input, frames: int) -> tuple[NDArray[np.uint32], NDArray[np.intp]]:
-    """Buffer the whole entry. Return its numbers, and where among them each frame's count of pairs is."""
-    starts: list[int] = []
-    at = 0
+def _end_of_cells(data: bytes, at: int) -> int:
+    reach = 128
     while True:
-        least = at + frames - len(starts)
-        stream.require(CELL.itemsize * least)
-        words = _peek_words(stream, 2 * at + _USUAL_WORDS * (frames - len(starts)))
-        if len(words) < least:
-            raise stream.error(_DAMAGED)
-        numbers = words.data
-        with suppress(IndexError):  # more words are needed
-            for _ in range(frames - len(starts)):
-                pairs = numbers[at]
-                starts.append(at)
-                at += 1 + 2 * pairs
-        if len(starts) == frames and at <= len(words):
-            return words[:at], np.fromiter(starts, np.intp, frames)
+        found = _SIZE_BYTES.match(data[at : at + 5 * reach : 5])
+        assert found
+        at += 5 * (cells := found.end())
+        if cells < reach:
+            return at
+        reach = 2048
 
 
-def _peek_words(stream: Input, most: int) -> NDArray[np.uint32]:
-    """Return the four-byte numbers that come next in the buffer, up to the first thing that is none."""
-    cells = np.ndarray(min(most, (len(stream.data) - stream.at) // 5), CELL, stream.data, stream.at)
-    sound = (cells["size"] != 4).tobytes().find(True)
-    return cells["value"][: sound if sound >= 0 else None].astype(np.uint32)
+def _await_cells(stream: Input) -> int:
+    """Buffer an entry, and return its size. Its sender may wait, so no byte past its end is waited for."""
+    stream.require(CELL.itemsize)
+    while True:
+        size, held = _end_of_cells(stream.data, stream.at) - stream.at, len(stream.data) - stream.at
+        if size < held:
+            return size
+        if held < _WORTH_READING_ON and stream.has_more() and stream.fill(held + 1):
+            continue
+        words = np.ndarray(held // 5, CELL, stream.data, stream.at)["value"].astype(np.int64)
+        needed = CELL.itemsize * _least_words(words)
+        if needed <= held:
+            return max(needed, size)
+        if not stream.fill(held + 1) and size == held and words[0] == len(words) - 1:
+            raise stream.error(ALIGNMENTS)
+        stream.require(needed)
 
 
-def _is_int_vector(stream: Input, length: int) -> bool:
-    """Say whether exactly `length` binary integers come next."""
-    sizes = stream.data[stream.at : stream.at + 5 * length + 1 : 5]
-    return len(sizes) - len(sizes.lstrip(b"\4")) == length
+def _least_words(words: NDArray[np.int64]) -> int:
+    """Return how long an entry that starts so is at least."""
+    frames = int(words[0])
+    ends = _frame_ends(words[1:], frames)
+    return 1 + (ends[-1] if ends else 0) + max(0, frames - len(ends))
 
 
-def _read_text(stream: Input) -> Posterior:
-    line = stream.readline()
-    # The outline has one letter for each number: that of "[ 3 0.5 ] [ ]" is "[nn][]".
-    outline = line.translate(_OUTLINE).replace(b"-]", b"n]").replace(b"- ", b"n").translate(None, b"- ")
-    words = line.translate(_WITHOUT_BRACKETS).split()
-    lengths = np.diff(np.flatnonzero(np.frombuffer(b"]" + outline, np.uint8) == ord("]")))
-    if not _SOUND_OUTLINE.fullmatch(outline) or len(words) != len(outline) - 2 * len(lengths):
-        raise stream.error(_describe_fault(line))
-    ids, values = text.parse_integers(stream, words[::2]), text.parse_reals(stream, words[1::2])
-    return Posterior((lengths // 2 - 1).astype(np.int32), ids, values)
+def _frame_ends(words: NDArray[Any], frames: int) -> list[int]:
+    """Follow the counts of pairs for that many frames, or until they lead out of `words`."""
+    strides, at = (2 * words.astype(np.uint32).astype(np.intp) + 1).data, 0
+    ends: list[int] = []
+    with suppress(IndexError):
+        ends.extend(at := at + strides[at] for _ in range(frames))
+    return ends
 
 
-def _describe_fault(line: bytes) -> str:
-    pieces = _TEXT_FRAME.split(line)
-    if stray := b" ".join(pieces[::2]).split():
-        if len(pieces) == 1 and stray[0].isdigit():
-            return _ALIGNMENTS
-        return f"expected posteriors such as '[ 3 0.5 7 0.5 ]', but found {excerpt(stray[0])}"
-    frame = next(number for number, frame in enumerate(pieces[1::2]) if len(frame.split()) % 2)
-    return f"frame {frame} of a posterior has an id without a weight"
+def parse(pieces: list[bytes]) -> list[Posterior]:
+    posteriors: list[Posterior] = []
+    for first, alike in groupby(pieces, itemgetter(0)):
+        frames, counts, ids, values = (parse_lines if first == _TEXT[0] else _parse_cells)(list(alike))
+        posteriors += _split(_without_repeats(Posterior(counts, ids, values)), frames)
+    return posteriors
+
+
+def _parse_cells(
+    pieces: list[bytes],
+) -> tuple[list[int], NDArray[np.int32], NDArray[np.int32], NDArray[np.float32]]:
+    frames = _values([piece[:5] for piece in pieces]).astype(np.intp)
+    words = _values([piece[5:] for piece in pieces])
+    sizes = np.fromiter(map(len, pieces), np.intp, len(pieces)) // 5 - 1
+    if frames.min() < 0:
+        raise KaldiError(f"the length {frames.min()} is negative")
+    if (sizes == 3 * frames).all() and (words[::3] == 1).all():
+        ids, values = words[1::3].copy(), words[2::3].view(_FLOAT)
+        values = ones(len(ids), _FLOAT) if (values == 1).all() else values.copy()
+        return frames.tolist(), ones(len(ids), _INT32), ids, values
+    words = words.copy()
+    edges = _frame_edges(words, frames.sum())
+    if len(edges) <= frames.sum() or (edges[frames.cumsum()] != sizes.cumsum()).any():
+        raise KaldiError(ALIGNMENTS if (sizes == frames).all() else _DAMAGED)
+    in_pair = np.ones(len(words), bool)
+    in_pair[edges[:-1]] = False
+    ids, values = words.compress(in_pair).reshape(-1, 2).T.copy()
+    return frames.tolist(), words.take(edges[:-1]), ids, values.view(_FLOAT)
+
+
+def _frame_edges(words: NDArray[np.int32], frames: int) -> NDArray[np.intp]:
+    """Guess that the large words are the weights, and follow the counts only if those disagree."""
+    is_weight = np.zeros(len(words) + 2, bool)
+    is_weight[:-2] = words.view(np.uint32) >= _LEAST_WEIGHT_BITS
+    edges = np.flatnonzero(~(is_weight[:-1] | is_weight[1:]))
+    if edges[0] == 0 and (edges[1:] - edges[:-1] == 2 * words.take(edges[:-1]) + 1).all():
+        return edges
+    return np.array([0, *_frame_ends(words, frames)], np.intp)
+
+
+def _values(cells: list[bytes]) -> NDArray[np.int32]:
+    return np.frombuffer(b"".join(cells), CELL)["value"]
+
+
+def _split(whole: Posterior, frames: list[int]) -> list[Posterior]:
+    counts, ids, values = whole
+    edges = np.cumsum([0, *frames])
+    offsets = np.concatenate([[0], counts.cumsum()]).take(edges)
+    return [
+        Posterior(counts[first:last], ids[start:end], values[start:end])
+        for (first, last), (start, end) in zip(
+            pairwise(edges.tolist()), pairwise(offsets.tolist()), strict=True
+        )
+    ]
 
 
 def _without_repeats(posterior: Posterior) -> Posterior:

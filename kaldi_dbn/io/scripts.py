@@ -4,19 +4,21 @@ import itertools
 import operator
 import os
 import re
-from collections.abc import Iterator
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from kaldi_dbn.errors import KaldiError
-from kaldi_dbn.io.inputs import FileInput, Input, excerpt
-from kaldi_dbn.io.kinds import Kind
+from kaldi_dbn.io.compressed import expand
+from kaldi_dbn.io.file_input import FileInput
+from kaldi_dbn.io.inputs import Input, excerpt
 from kaldi_dbn.io.streams import open_input, open_seekable
 from kaldi_dbn.log import log
 
-T = TypeVar("T")
+Line = Sequence[bytes]  # a key and a place
 
+_BATCH_BYTES = 256 << 10
 _MAX_OPEN_ARCHIVES = 64
 _ROW_TOLERANCE = 3  # segment times are rounded, so a range may end a little late
 _PLACE_AND_RANGES = re.compile(rb"(.*[^\]])\[([^\[\]]*+)\]")
@@ -32,7 +34,7 @@ class Script:
         self._lines_read = 0
 
     def __iter__(self) -> Iterator[list[bytes]]:
-        return itertools.chain.from_iterable(self._batches())
+        return itertools.chain.from_iterable(self.batches())
 
     def ready(self) -> bool:
         return operator.length_hint(self._batch) > 0 or self._input.ready()
@@ -41,7 +43,8 @@ class Script:
         share = self._input.share_read()
         return share and share * (1 - operator.length_hint(self._batch) / max(1, self._lines_read))
 
-    def _batches(self) -> Iterator[Iterator[list[bytes]]]:
+    def batches(self) -> Iterator[Iterator[list[bytes]]]:
+        """Yield as many lines at a time as have arrived."""
         self._input.skip_byte_order_mark(warn=True)
         for lines in self._input.line_batches():
             fields = [line.rstrip().split(None, 1) for line in lines]
@@ -61,28 +64,51 @@ class Script:
         return [fields for fields in lines if fields]
 
 
-class Loader(Generic[T]):
-    """Fetches objects from the places that a script names, and keeps the latest archives open."""
+class Loader:
+    """Cuts objects from the places that a script names, and keeps the latest archives open."""
 
-    def __init__(self, kind: Kind[T]) -> None:
-        self._kind = kind
+    def __init__(self, cut: Callable[[Input], Any]) -> None:
+        self._cut = cut
         self._archives: dict[bytes, FileInput] = {}
-        self._whole: tuple[bytes, T] | None = None  # the segments of a recording follow one another
+        self._whole: tuple[bytes, Any] | None = None  # the segments of a recording follow one another
 
-    def load(self, place: bytes) -> T:
-        path, _, offset = place.rpartition(b":")
-        if path and offset.isdigit() and len(offset) < 19:
-            archive = self._archives.get(path) or self._open(path)
-            archive.seek(int(offset))
-            return self._kind(archive)
-        if found := _PLACE_AND_RANGES.fullmatch(place):
-            place, ranges = found.groups()
-            if self._whole is None or self._whole[0] != place:
-                self._whole = place, self.load(place)
-            part: T = _select(self._whole[1], ranges, os.fsdecode(place))
-            return part
-        with open_input(os.fsdecode(place)) as stream:
-            return self._kind(stream)
+    def load(
+        self, lines: Iterable[Line], fail: Callable[[bytes, str], None]
+    ) -> Iterator[tuple[list[Line], list[Any]]]:
+        """Yield lines with their pieces, a bounded batch at a time. `fail` may excuse a line."""
+        loaded, pieces, size, buffer = list[Line](), list[Any](), 0, b""
+        for line in lines:
+            path, _, offset = line[1].rpartition(b":")
+            try:
+                if path and offset.isdigit() and len(offset) < 19:
+                    archive = self._archives.get(path) or self._open(path)
+                    archive.seek(int(offset))
+                    pieces.append(self._cut(archive))
+                    if archive.data is not buffer:  # A piece may keep all of its buffer alive.
+                        buffer = archive.data
+                        size += max(len(buffer), archive.tell() - int(offset))
+                else:
+                    pieces.append(self._load_other(line[1]))
+                    size += _BATCH_BYTES
+            except KaldiError as error:
+                fail(line[0], str(error))
+                continue
+            loaded.append(line)
+            if size >= _BATCH_BYTES:
+                yield loaded, pieces
+                loaded, pieces, size = [], [], 0
+        if loaded:
+            yield loaded, pieces
+
+    def _load_other(self, place: bytes) -> Any:
+        found = _PLACE_AND_RANGES.fullmatch(place)
+        if not found:
+            with open_input(os.fsdecode(place)) as stream:
+                return self._cut(stream)
+        place, ranges = found.groups()
+        if self._whole is None or self._whole[0] != place:
+            self._whole = place, expand([self._load_other(place)])[0]
+        return _select(self._whole[1], ranges, os.fsdecode(place))
 
     def close(self) -> None:
         while self._archives:

@@ -12,7 +12,9 @@ from typing import BinaryIO
 
 from kaldi_dbn.errors import KaldiError
 from kaldi_dbn.io import outputs
-from kaldi_dbn.io.inputs import FileInput, Input, StandardInput, StreamInput, decode
+from kaldi_dbn.io.file_input import FileInput
+from kaldi_dbn.io.inputs import Input, decode
+from kaldi_dbn.io.stream_input import StandardInput, StreamInput
 
 __all__ = ["READ_AHEAD", "Input", "check_writable", "open_input", "open_output", "read_lines"]
 

@@ -1,28 +1,29 @@
 """Reads Kaldi's tables, in order or by key."""
 
-import re
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, starmap
 from typing import Any, Generic, TypeVar
 
 from kaldi_dbn.errors import KaldiError
-from kaldi_dbn.io.inputs import Closing, FileInput, decode, encode, excerpt
+from kaldi_dbn.io.archives import cut_archive
+from kaldi_dbn.io.file_input import FileInput
+from kaldi_dbn.io.inputs import Closing, decode, encode
 from kaldi_dbn.io.kinds import INT_VECTOR, MATRIX, POSTERIOR, SCALAR, VECTOR, Kind
-from kaldi_dbn.io.objects import BINARY_HEADER
-from kaldi_dbn.io.scripts import Loader, Script
+from kaldi_dbn.io.scripts import Line, Loader, Script
 from kaldi_dbn.io.specifiers import TableSource
 from kaldi_dbn.log import log
 
 __all__ = ["INT_VECTOR", "MATRIX", "POSTERIOR", "SCALAR", "VECTOR", "Kind", "TableLookup", "TableReader"]
 
 T = TypeVar("T")
+Entries = tuple[list[bytes], list[T]]  # keys and values; never empty
 
-MAX_KEY_BYTES = 4096
-_KEY = re.compile(rb"\s*+([^\x00-\x20]{0,%d}+)([ \t]?)" % MAX_KEY_BYTES)
 _SAMPLE_KEYS = 3
 
 
 class _Table(Closing, Generic[T]):
-    """An archive or script as a series of entries: a key, and its value or the place of its value."""
+    """An archive or script, read in batches."""
 
     def __init__(self, source: TableSource | str, kind: Kind[T]) -> None:
         self._source = TableSource(source) if isinstance(source, str) else source
@@ -30,10 +31,7 @@ class _Table(Closing, Generic[T]):
         self.skipped = 0  # unreadable entries that the flag `p` let pass
         self._kind = kind
         self._script = Script(self._source.input)
-        self._loader = Loader(kind)
-        self._entries: Iterator[Sequence[Any]] = (
-            iter(self._script) if self._source.is_script else self._read_archive()
-        )
+        self._loader = Loader(kind.cut)
 
     def close(self) -> None:
         self._loader.close()
@@ -43,45 +41,44 @@ class _Table(Closing, Generic[T]):
         self._loader.close()
         self._source.abort()
 
-    def _read_archive(self) -> Iterator[tuple[bytes, T]]:
-        stream, kind = self._source.input, self._kind
-        stream.skip_byte_order_mark(warn=True)
+    def _read_archive(self) -> Iterator[Entries[T]]:
+        stream = self._source.input
+
+        def fail(index: int, error: KaldiError) -> None:
+            raise stream.error(f"{error} (key '{decode(keys[index])}')") from None
+
         try:
-            while True:
-                found = stream.scan(_KEY)
-                key, separator = found.groups()
-                stream.at = found.end()
-                if not separator or key == b"[" or stream.at == len(stream.data):
-                    if not key and not stream.peek():
-                        return
-                    self._check_key(key, separator)
-                try:
-                    value = kind(stream)
-                except KaldiError as error:
-                    raise KaldiError(f"{error} (key '{decode(key)}')") from None
-                yield key, value
+            for keys, pieces in cut_archive(stream, self._kind.cut):
+                yield from self._finish(keys, pieces, fail)
         except KaldiError as error:
             if not self._source.permissive:
                 raise
             self._source.close()  # no flag excuses a failed pipe
             self._count_skipped(str(error), "the rest of the archive")
 
-    def _check_key(self, key: bytes, separator: bytes) -> None:
-        """Explain a key that no space and object follow. Only a line's end may do so instead."""
-        stream = self._source.input
-        following = stream.peek()
-        if key in (b"[", b"[]") or (not key and stream.peek(2) == BINARY_HEADER):
-            raise stream.error("this is a bare matrix or other single object, not an archive with keys")
-        if not following:
-            raise stream.error(f"cut short {'after' if separator else 'in'} the key {excerpt(key)}")
-        if len(key) == MAX_KEY_BYTES:
-            raise stream.error(f"the key {excerpt(key)} is over the limit of {MAX_KEY_BYTES} bytes")
-        if following not in b"\r\n":
-            raise stream.error(f"expected a key and a space, but found {excerpt(key + following)}")
+    def _load(self, lines: Iterable[Line]) -> Iterator[Entries[T]]:
+        def fail(index: int, error: KaldiError) -> None:
+            key, place = loaded[index]
+            self._skip_or_fail(key, f"{decode(place)}: {error}")
 
-    def _skip_or_fail(self, key: bytes, error: KaldiError) -> None:
+        for loaded, pieces in self._loader.load(lines, self._skip_or_fail):
+            yield from self._finish([line[0] for line in loaded], pieces, fail)
+
+    def _finish(
+        self, keys: list[bytes], pieces: list[Any], fail: Callable[[int, KaldiError], None]
+    ) -> Iterator[Entries[T]]:
+        try:
+            yield keys, self._kind.finish(pieces)
+        except KaldiError:
+            for index, piece in enumerate(pieces):
+                try:
+                    yield [keys[index]], self._kind.finish([piece])
+                except KaldiError as error:
+                    fail(index, error)
+
+    def _skip_or_fail(self, key: bytes, cause: str) -> None:
         """Handle a script's entry that could not be loaded."""
-        message = f"{error} (key '{decode(key)}' of {self.rspecifier})"
+        message = f"{cause} (key '{decode(key)}' of {self.rspecifier})"
         if not self._source.permissive:
             raise KaldiError(message) from None
         self._count_skipped(message, "the entry")
@@ -92,17 +89,31 @@ class _Table(Closing, Generic[T]):
 
 
 class TableReader(_Table[T]):
-    """Iterates a table's (key, value) pairs. It closes the source that it is given."""
+    """Iterates a table's (key, value) pairs, once. It closes the source that it is given."""
+
+    _waiting: Iterator[str] = iter(())  # keys of the latest batch that iteration has not reached
 
     def __iter__(self) -> Iterator[tuple[str, T]]:
-        is_script, load = self._source.is_script, self._loader.load
-        for key, entry in self._entries:
-            try:
-                value = load(entry) if is_script else entry
-            except KaldiError as error:
-                self._skip_or_fail(key, error)
-            else:
-                yield decode(key), value
+        return self.pairs(self.batches())
+
+    def pairs(self, batches: Iterable[tuple[list[str], list[T]]]) -> Iterator[tuple[str, T]]:
+        """Take `batches` apart, once they have been checked, so that `ready` knows what is left of one."""
+        return chain.from_iterable(starmap(self._pairs, batches))
+
+    def _pairs(self, keys: list[str], values: list[T]) -> Iterator[tuple[str, T]]:
+        self._waiting = iter(keys)
+        return zip(self._waiting, values, strict=True)
+
+    def batches(self) -> Iterator[tuple[list[str], list[T]]]:
+        """Yield the keys and values of entries that have arrived together, up to about a megabyte."""
+        is_script = self._source.is_script
+        batches = (
+            chain.from_iterable(map(self._load, self._script.batches()))
+            if is_script
+            else self._read_archive()
+        )
+        for keys, values in batches:
+            yield decode(b" ".join(keys)).split(" "), values
 
     @property
     def may_stall(self) -> bool:
@@ -115,6 +126,8 @@ class TableReader(_Table[T]):
 
     def ready(self) -> bool:
         """Say, without waiting, whether the next entry has begun to arrive or the table has ended."""
+        if operator.length_hint(self._waiting):
+            return True
         return self._script.ready() if self._source.is_script else self._source.input.ready()
 
 
@@ -123,6 +136,11 @@ class TableLookup(_Table[T]):
 
     def __init__(self, source: TableSource | str, kind: Kind[T]) -> None:
         super().__init__(source, kind)
+        self._entries: Iterator[Sequence[Any]] = (
+            iter(self._script)
+            if self._source.is_script
+            else chain.from_iterable(starmap(zip, self._read_archive()))
+        )
         self._held: dict[bytes, Any] = {}
         self._seen: set[bytes] = set()  # stays empty if the keys are sorted: a duplicate is then adjacent
         self._spent: set[bytes] = set()
@@ -130,24 +148,15 @@ class TableLookup(_Table[T]):
         self._last_read = self._last_asked = b""
 
     def get(self, key: str) -> T | None:
-        wanted, source = encode(key), self._source
-        if source.called_sorted:
-            self._advance_to(wanted)
-        if wanted in self._spent:
-            raise self._error(f"the key '{key}' is asked for twice, against the flag 'o'")
-        while wanted not in self._held:
-            if (source.sorted and self._last_read > wanted) or not self._read_next():
-                return None
-        entry: Any = self._held[wanted]
-        if source.once:
-            del self._held[wanted]
-            self._spent.add(wanted)
-        try:
-            value: T = self._loader.load(entry) if source.is_script else entry
-        except KaldiError as error:
-            self._skip_or_fail(wanted, error)
-            return None
-        return value
+        return self.get_all([key])[0]
+
+    def get_all(self, keys: list[str]) -> list[T | None]:
+        wanted = [*map(encode, keys)]
+        found = [*map(self._find, wanted)]
+        if not self._source.is_script:
+            return found
+        lines = [(key, place) for key, place in zip(wanted, found, strict=True) if place]
+        return [*map(dict(chain.from_iterable(starmap(zip, self._load(lines)))).get, wanted)]
 
     def sample_keys(self) -> list[str]:
         """Return the first few keys, for a message about keys that do not match."""
@@ -164,6 +173,21 @@ class TableLookup(_Table[T]):
             self.abort()
             raise
         super().close()
+
+    def _find(self, key: bytes) -> Any:
+        """Return the value, or its place if the table is a script."""
+        source = self._source
+        if source.called_sorted:
+            self._advance_to(key)
+        if key in self._spent:
+            raise self._error(f"the key '{decode(key)}' is asked for twice, against the flag 'o'")
+        while key not in self._held:
+            if (source.sorted and self._last_read > key) or not self._read_next():
+                return None
+        if source.once:
+            self._spent.add(key)
+            return self._held.pop(key)
+        return self._held[key]
 
     def _advance_to(self, wanted: bytes) -> None:
         """Let go of what sorted requests have passed."""

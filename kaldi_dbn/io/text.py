@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from kaldi_dbn.io.inputs import Input, excerpt
+from kaldi_dbn.io.inputs import Blame, Input, excerpt
 
 Real = TypeVar("Real", bound=np.floating[Any])
 
 _OPENING = re.compile(rb"\s*+(\[?)")
-_LOADTXT_BLANKS = b"\x1c\x1d\x1e\x1f"  # that are none to Kaldi
+LOADTXT_BLANKS = b"\x1c\x1d\x1e\x1f"  # that are none to Kaldi
 
 
 def open_bracket(stream: Input, what: str) -> None:
@@ -39,7 +39,7 @@ def read_rows(stream: Input, dtype: type[Real], what: str) -> NDArray[Real]:
     closed = False
     while not closed:
         text, closed = read_bracketed_lines(stream)
-        if any(control in text for control in _LOADTXT_BLANKS):
+        if any(control in text for control in LOADTXT_BLANKS):
             raise stream.error(f"{what} holds a control character")
         lines = [line for line in text.replace(b";", b"\n").splitlines() if line and not line.isspace()]
         if lines:
@@ -53,7 +53,7 @@ def _parse_rows(stream: Input, lines: list[bytes], dtype: type[Real]) -> NDArray
     try:
         return np.loadtxt(lines, dtype, comments=None, ndmin=2, encoding="ascii")
     except ValueError:
-        widths = [len(parse_reals(stream, line.split())) for line in lines]
+        widths = [len(parse_reals(stream.error, line.split())) for line in lines]
         other = next((width for width in widths if width != widths[0]), None)
         raise stream.error(_ragged(widths[0], other) if other else "a number is malformed") from None
 
@@ -63,15 +63,15 @@ def _ragged(first: int, other: int) -> str:
 
 
 @np.errstate(over="ignore")  # too large a number is infinite, which its user then reports
-def parse_reals(stream: Input, words: list[bytes]) -> NDArray[np.float32]:
-    return _convert(stream, words, np.float32, "a number")
+def parse_reals(blame: Blame, words: list[bytes]) -> NDArray[np.float32]:
+    return _convert(blame, words, np.float32, "a number")
 
 
-def parse_integers(stream: Input, words: list[bytes]) -> NDArray[np.int32]:
-    return _convert(stream, words, np.int32, "an integer")
+def parse_integers(blame: Blame, words: list[bytes]) -> NDArray[np.int32]:
+    return _convert(blame, words, np.int32, "an integer")
 
 
-def _convert(stream: Input, words: list[bytes], dtype: type[Any], what: str) -> NDArray[Any]:
+def _convert(blame: Blame, words: list[bytes], dtype: type[Any], what: str) -> NDArray[Any]:
     try:
         if b"_" in b"".join(words):  # Python would read 1_000
             raise ValueError
@@ -82,5 +82,5 @@ def _convert(stream: Input, words: list[bytes], dtype: type[Any], what: str) -> 
         cause = f"expected {what}, but found {{}}"
     if len(words) > 1:  # find the culprit
         for half in words[: len(words) // 2], words[len(words) // 2 :]:
-            _convert(stream, half, dtype, what)
-    raise stream.error(cause.format(excerpt(words[0])))
+            _convert(blame, half, dtype, what)
+    raise blame(cause.format(excerpt(words[0])))

@@ -1,8 +1,11 @@
 """Writes Kaldi's tables. This is the only module that uses kaldiio."""
 
+import functools
 import os
 import re
+from collections.abc import Sequence
 from contextlib import ExitStack
+from itertools import accumulate, pairwise
 from typing import Any, BinaryIO, Self
 
 import kaldiio.matio
@@ -11,6 +14,7 @@ from numpy.typing import NDArray
 
 from kaldi_dbn.errors import KaldiError
 from kaldi_dbn.io.inputs import encode
+from kaldi_dbn.io.kinds import PLAIN_HEADER, PLAIN_OPENING
 from kaldi_dbn.io.objects import CELL, ObjectWriter, as_reals
 from kaldi_dbn.io.outputs import is_replaceable
 from kaldi_dbn.io.scripts import Script
@@ -64,6 +68,19 @@ class TableWriter:
         if self._target.flush:
             self.flush()
 
+    def write_rows(self, keys: Sequence[str], lengths: Sequence[int], matrix: NDArray[np.float32]) -> None:
+        """Give each key, which was read from a table, that many of the next rows: one at least."""
+        spans = zip(keys, pairwise([0, *accumulate(lengths)]), strict=True)
+        if not self._archive or self._script or self._target.flush or not self._target.binary:
+            for key, (first, last) in spans:
+                self.write(key, matrix[first:last])
+            return
+        # Through kaldiio, a short matrix would take ten times as long, and a long one be copied.
+        write, width, rows = self._archive.write, matrix.shape[1], np.ascontiguousarray(matrix).data
+        for key, (first, last) in spans:
+            write(encode(key) + _after_key(last - first, width))
+            write(rows[first:last])
+
     def flush(self) -> None:
         for file in self._archive, self._script:
             if file:
@@ -87,6 +104,11 @@ class TableWriter:
                 _write_object(file, array, self._target.binary)
         elif not self._target.permissive:
             raise KaldiError(f"{self.wspecifier}: the script names no file for the key '{key}'")
+
+
+@functools.lru_cache(maxsize=4096)
+def _after_key(rows: int, columns: int) -> bytes:
+    return b" " + PLAIN_HEADER.pack(PLAIN_OPENING, rows, 4, columns)
 
 
 def _write_object(file: BinaryIO, array: NDArray[Any], binary: bool) -> None:

@@ -16,8 +16,9 @@ import numpy as np
 from fuzz_ese import packed_model_seeds, packed_models
 
 from kaldi_dbn.errors import KaldiError
-from kaldi_dbn.io.inputs import FileInput, StreamInput
+from kaldi_dbn.io.file_input import FileInput
 from kaldi_dbn.io.objects import ObjectWriter
+from kaldi_dbn.io.stream_input import StreamInput
 from kaldi_dbn.io.tables import INT_VECTOR, MATRIX, POSTERIOR, SCALAR, VECTOR, TableLookup, TableReader
 from kaldi_dbn.log import log
 from kaldi_dbn.nnet.glibc_random import GlibcRandom
@@ -119,15 +120,16 @@ def tables(data):
     return from_file_and_pipe(data[1:], lambda name: read(f"{form}:{name}", kind))
 
 
-def sound_posterior(stream):
-    counts, ids, values = posterior = POSTERIOR(stream)
-    pairs = set(zip(np.arange(len(counts)).repeat(counts).tolist(), ids.tolist(), strict=True))
-    assert len(pairs) == len(values)
-    return posterior
+def sound_posteriors(name):
+    with TableReader(f"ark:{name}", POSTERIOR) as reader:
+        for _, (counts, ids, values) in reader:
+            pairs = set(zip(np.arange(len(counts)).repeat(counts).tolist(), ids.tolist(), strict=True))
+            assert len(pairs) == len(values)
+    return entries(f"ark:{name}", POSTERIOR)
 
 
 def posteriors(data):
-    return from_file_and_pipe(data, lambda name: entries(f"ark:{name}", sound_posterior))
+    return from_file_and_pipe(data, sound_posteriors)
 
 
 def written(nnet, binary=True):

@@ -103,7 +103,8 @@ def test_written_as_kaldi_does(kaldi, tool, kind, table, flags):
 
 @pytest.mark.parametrize("method", range(1, 8))
 def test_compressed_matrices_are_bit_exact(kaldi, method):
-    write("ark:in", FEATS)
+    alike = {f"{key}-{times}": times * value + 1 for times in (2, 3) for key, value in FEATS.items()}
+    write("ark:in", FEATS | dict(sorted(alike.items())))
     kaldi("copy-feats", "--compress", f"--compression-method={method}", "ark:in", "ark:small")
     write("ark:ours", read("ark:small"))
     assert Path("ours").read_bytes() == kaldi("copy-feats", "ark:small", "ark:-").stdout
@@ -139,6 +140,38 @@ PAIRS = st.tuples(st.integers(-1, 4), st.floats(width=32, allow_nan=False))
 def test_posteriors_keep_the_last_of_a_repeated_id(frames, binary):
     table = read(saved(b"".join(key + posterior_bytes(frames, binary) for key in (b"a ", b"b "))), POSTERIOR)
     assert as_frames(table["a"]) == as_frames(table["b"]) == [sorted(dict(f).items()) for f in frames]
+
+
+@given(st.lists(st.tuples(st.lists(st.lists(PAIRS, max_size=3), max_size=3), st.booleans()), max_size=8))
+def test_posteriors_that_are_parsed_together_stay_apart(entries):
+    data = b"".join(b"%d " % key + posterior_bytes(*entry) for key, entry in enumerate(entries))
+    expected = [[sorted(dict(frame).items()) for frame in frames] for frames, _ in entries]
+    assert [*map(as_frames, read(saved(data), POSTERIOR).values())] == expected
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [b"[ 1.0 1 ]\n", b"[ 1 1\n", b"[ 9999999999 1 ]\n", b"\0B" + cell(2) + cell(1) + cell(5) + cell(1.0)],
+    ids=range(4),
+)
+@pytest.mark.parametrize("binary", [False, True])
+def test_the_culprit_among_many_posteriors_is_named(bad, binary):
+    good = posterior_bytes([[(1, 1.0)]], binary)
+    archive = saved(b"a " + good + b"b " + bad + b"c " + good)
+    Path("scp").write_text(f"a table:2\nb table:{len(good) + 4}\nc table:{len(good + bad) + 6}\n")
+    for rspecifier in archive, "scp:scp":
+        with pytest.raises(KaldiError, match=r"^table.*key 'b'"):
+            read(rspecifier, POSTERIOR)
+    assert list(read("ark,p:table", POSTERIOR)) == ["a"]
+    assert list(read("scp,p:scp", POSTERIOR)) == ["a", "c"]
+
+
+@pytest.mark.parametrize("flags", ["ark", "ark,t", "ark,f"])
+def test_rows_are_written_as_their_matrices_are(flags):
+    write(f"{flags}:ark", FEATS)
+    with TableWriter(f"{flags}:rows") as writer:
+        writer.write_rows(list(FEATS), [*map(len, FEATS.values())], np.concatenate([*FEATS.values()]))
+    assert Path("rows").read_bytes() == Path("ark").read_bytes()
 
 
 @pytest.mark.parametrize(("kind", "value"), SAMPLES, ids=range(len(SAMPLES)))
