@@ -83,19 +83,18 @@ def _interpolate(percentiles: Floats, codes: Bytes, column: NDArray[np.intp]) ->
     segments = (codes > 64).view(np.uint8) + is_upper
     steps = codes - (segments + is_upper) * np.uint8(64)
     places = segments.astype(np.intp)
-    values = _SEGMENT_STEP_SIZE.take(places, mode="wrap")
+    values: NDArray[np.float64] = _SEGMENT_STEP_SIZE.take(places, mode="wrap")
     places += 4 * column
     edges = percentiles.ravel()
     values *= (edges[1:] - edges[:-1]).take(places, mode="wrap") * steps
     values += edges.take(places, mode="wrap")
-    matrices: Floats = values.astype(np.float32)
-    return matrices
+    return values.astype(np.float32)
 
 
 def _tabulate(percentiles: Floats, codes: Bytes, column: NDArray[np.intp]) -> Floats:
     low = percentiles[:, :3]
     width = percentiles[:, 1:] - low
-    table = (width.repeat(_CODES_PER_SEGMENT, axis=1) * _STEP).astype(np.float64)
+    table: NDArray[np.float64] = (width.repeat(_CODES_PER_SEGMENT, axis=1) * _STEP).astype(np.float64)
     table *= _STEP_SIZE
     table += low.astype(np.float64).repeat(_CODES_PER_SEGMENT, axis=1)
     places = codes.astype(np.intp, order="C")

@@ -1,5 +1,7 @@
 """What a table can hold."""
 
+import functools
+import re
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,8 +17,9 @@ from kaldi_dbn.io.objects import BINARY_HEADER, CELL, ObjectReader
 T = TypeVar("T")
 
 _FLOAT = np.dtype(np.float32)
-PLAIN_HEADER, PLAIN_OPENING = struct.Struct("<6siBi"), BINARY_HEADER + b"FM \4"  # of a matrix of floats
-_HEADER_BYTES, _unpack_header = PLAIN_HEADER.size, PLAIN_HEADER.unpack_from
+_HEADER_BYTES, _MOST_LAYOUTS = 15, 1 << 15
+_LAYOUTS: dict[bytes, tuple[tuple[int, ...], int]] = {}  # the shape and bytes after each plain header so far
+_COMPRESSED_OPENING = re.compile(BINARY_HEADER + b"(%s) " % b"|".join(compressed.TOKENS))
 
 
 @dataclass(frozen=True)
@@ -34,21 +37,27 @@ class Kind(Generic[T]):
 def _cut_matrix(stream: Input) -> NDArray[np.float32] | compressed.Compressed:
     """Return a plain matrix as a read-only, maybe unaligned view of the buffer."""
     data, at = stream.data, stream.at
-    if (start := at + _HEADER_BYTES) <= len(data):
-        opening, rows, column_size, columns = _unpack_header(data, at)
-        if opening == PLAIN_OPENING and column_size == 4 and rows > 0 and columns > 0:
-            if (end := start + 4 * rows * columns) > len(data):
-                stream.require(end - at)
-                return _cut_matrix(stream)
-            stream.at = end
-            return np.ndarray((rows, columns), _FLOAT, data, start)
-        if (
-            opening.startswith(BINARY_HEADER)
-            and (token := opening[2:].partition(b" ")[0]) in compressed.TOKENS
-        ):
-            stream.at += len(token) + 3
-            return compressed.cut(stream, token)
-    return ObjectReader(stream).matrix()
+    header = data[at : at + _HEADER_BYTES]
+    if layout := _LAYOUTS.get(header):
+        shape, size = layout
+        if at + size > len(data):  # `claim`, without the call: for short utterances that shows
+            stream.require(size)
+            data, at = stream.data, stream.at
+        stream.at = at + size
+        return np.ndarray(shape, _FLOAT, data, at + _HEADER_BYTES)
+    if found := _COMPRESSED_OPENING.match(header):
+        stream.at += found.end()
+        return compressed.cut(stream, found[1])
+    matrix = ObjectReader(stream).matrix()
+    if matrix.size and header == plain_header(*matrix.shape) and len(_LAYOUTS) < _MOST_LAYOUTS:
+        _LAYOUTS[header] = matrix.shape, _HEADER_BYTES + matrix.nbytes
+    return matrix
+
+
+@functools.lru_cache(_MOST_LAYOUTS)
+def plain_header(rows: int, columns: int) -> bytes:
+    """Return what comes before the values of a binary matrix of floats."""
+    return BINARY_HEADER + struct.pack("<3sBiBi", b"FM ", 4, rows, 4, columns)
 
 
 def _read_vector(stream: Input) -> NDArray[np.float32]:

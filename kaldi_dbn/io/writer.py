@@ -1,6 +1,5 @@
 """Writes Kaldi's tables. This is the only module that uses kaldiio."""
 
-import functools
 import os
 import re
 from collections.abc import Sequence
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 
 from kaldi_dbn.errors import KaldiError
 from kaldi_dbn.io.inputs import encode
-from kaldi_dbn.io.kinds import PLAIN_HEADER, PLAIN_OPENING
+from kaldi_dbn.io.kinds import plain_header
 from kaldi_dbn.io.objects import CELL, ObjectWriter, as_reals
 from kaldi_dbn.io.outputs import is_replaceable
 from kaldi_dbn.io.scripts import Script
@@ -78,7 +77,7 @@ class TableWriter:
         # Through kaldiio, a short matrix would take ten times as long, and a long one be copied.
         write, width, rows = self._archive.write, matrix.shape[1], np.ascontiguousarray(matrix).data
         for key, (first, last) in spans:
-            write(encode(key) + _after_key(last - first, width))
+            write(b"%s %s" % (encode(key), plain_header(last - first, width)))
             write(rows[first:last])
 
     def flush(self) -> None:
@@ -104,11 +103,6 @@ class TableWriter:
                 _write_object(file, array, self._target.binary)
         elif not self._target.permissive:
             raise KaldiError(f"{self.wspecifier}: the script names no file for the key '{key}'")
-
-
-@functools.lru_cache(maxsize=4096)
-def _after_key(rows: int, columns: int) -> bytes:
-    return b" " + PLAIN_HEADER.pack(PLAIN_OPENING, rows, 4, columns)
 
 
 def _write_object(file: BinaryIO, array: NDArray[Any], binary: bool) -> None:
