@@ -13,7 +13,7 @@ from kaldi_dbn.ese.teams import BANKS, LANES, SEGMENT_LENGTH, THREADS, Team, aff
 
 if TYPE_CHECKING:
     from kaldi_dbn.backend.cuda.backend import CudaBackend
-    from kaldi_dbn.backend.cuda.launching import Kernel
+    from kaldi_dbn.backend.cuda.modules import Kernel
 
 WARP = 32
 

@@ -77,10 +77,10 @@ def test_cache_that_cannot_be_written_costs_only_time(builds):
 @given(
     st.sampled_from(CARDS),
     st.builds(Layout, st.sampled_from([2, 4])),
-    *[st.integers(1, 10**5)] * 2,
+    *[st.integers(1, 10**5)] * 3,
     st.booleans(),
 )
-def test_every_product_gets_a_tiling_that_fits_the_card(card, layout, rows, cols, may_split_depth):
-    tiling = choose_tiling(card, layout, rows, cols, may_split_depth)
+def test_every_product_gets_a_tiling_that_fits_the_card(card, layout, rows, cols, depth, may_split_depth):
+    tiling = choose_tiling(card, layout, rows, cols, may_split_depth, depth)
     assert tiling.shared_bytes < card.shared_bytes
-    assert may_split_depth or tiling.warps_k == 1
+    assert may_split_depth or tiling.warps_k == tiling.splits == 1

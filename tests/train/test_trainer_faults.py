@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
-from toy_job import (
+from toy_job import command_line, (
     FILES,
     FORWARD,
     LENGTHS,
@@ -50,6 +50,18 @@ def test_the_seed_fixes_the_bytes(run, ops, name):
         return Path("out").read_bytes()
 
     assert trained(1) == trained(1) != trained(2)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", [RBM, TRAIN])
+def test_kernels_that_compile_meanwhile_change_no_bit(job, ours, name, tmp_path):
+    def trained():
+        line = command_line(name, "--use-gpu=yes --slice-size=8 --verbose=1")
+        log = ours(*line, env={"XDG_CACHE_HOME": str(tmp_path)}).stderr
+        return "Compiling" in log, Path("out").read_bytes()
+
+    (was_cold, first), (is_cold, second) = trained(), trained()
+    assert was_cold and not is_cold and first == second
 
 
 def test_too_little_host_memory(refused, monkeypatch):

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,13 @@ MATRIX = struct.Struct("Qiiihh")
 INT = struct.Struct("q")
 FLOAT = struct.Struct("f4x")
 NO_MATRIX = bytes(MATRIX.size)
+
+
+class Arguments(NamedTuple):
+    """The packed parameters of one launch, and whatever keeps the memory that they name alive."""
+
+    parameters: list[bytes]
+    owners: list[object]
 
 
 def pack(values: Iterable[Any], owners: list[object]) -> bytes:

@@ -7,16 +7,11 @@ from typing import Any, NamedTuple
 
 from cuda.bindings import driver
 
+from kaldi_dbn.backend.cuda.arguments import Arguments
 from kaldi_dbn.backend.cuda.context import check
+from kaldi_dbn.backend.cuda.modules import Kernel
 
 BUFFER_POINTER, BUFFER_SIZE, END = 1, 2, 0  # CU_LAUNCH_PARAM_*
-
-
-class Kernel(NamedTuple):
-    function: Any
-    padding: bytes  # what aligns the first argument
-    shared_bytes: int
-    cluster: int = 1  # blocks that run together and can read each other's shared memory
 
 
 class Grid(NamedTuple):
@@ -25,16 +20,8 @@ class Grid(NamedTuple):
     together: bool  # all blocks must be resident at once
 
 
-def find_kernel(module: Any, name: str, shared_bytes: int) -> Kernel:
-    function = check(driver.cuModuleGetFunction(module, name.encode()))
-    if shared_bytes:
-        limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        check(driver.cuFuncSetAttribute(function, limit, shared_bytes))
-    error, offset, _ = driver.cuFuncGetParamInfo(function, 0)
-    return Kernel(function, bytes(check((error, offset))), shared_bytes)
-
-
-def launch(kernel: Kernel, grid: Grid, parameters: list[bytes], stream: int, generation: int) -> None:
+def launch(kernel: Kernel, arguments: Arguments, grid: Grid, stream: int, generation: int) -> None:
+    parameters = arguments.parameters
     config = driver.CUlaunchConfig()
     config.gridDimX, config.gridDimY, config.gridDimZ = grid.blocks, 1, 1
     config.blockDimX, config.blockDimY, config.blockDimZ = grid.threads, 1, 1
@@ -44,14 +31,14 @@ def launch(kernel: Kernel, grid: Grid, parameters: list[bytes], stream: int, gen
         config.attrs, config.numAttrs = attributes, len(attributes)
     if grid.together:  # A graph takes such a launch only with a pointer to each parameter.
         pointers = (ctypes.c_char_p * len(parameters))(*parameters)
-        check(driver.cuLaunchKernelEx(config, kernel.function, ctypes.addressof(pointers), 0))
+        check(driver.cuLaunchKernelEx(config, kernel.function.handle, ctypes.addressof(pointers), 0))
         return
-    packed = b"".join([kernel.padding, *parameters])
+    packed = b"".join([kernel.function.padding, *parameters])
     buffer, size = ctypes.create_string_buffer(packed), ctypes.c_size_t(len(packed))
     extra = (ctypes.c_void_p * 5)(
         BUFFER_POINTER, ctypes.addressof(buffer), BUFFER_SIZE, ctypes.addressof(size), END
     )
-    check(driver.cuLaunchKernelEx(config, kernel.function, 0, ctypes.addressof(extra)))
+    check(driver.cuLaunchKernelEx(config, kernel.function.handle, 0, ctypes.addressof(extra)))
 
 
 @cache

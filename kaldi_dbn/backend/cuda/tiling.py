@@ -116,9 +116,9 @@ def tilings_for(card: Card, layout: Layout) -> list[Tiling]:
 
 @cache
 def choose_tiling(
-    card: Card, layout: Layout, rows: int, cols: int, may_split_depth: bool, depth: int = 0
+    card: Card, layout: Layout, rows: int, cols: int, may_split_depth: bool, depth: int
 ) -> Tiling:
-    """With a `depth`, clusters may divide it."""
+    """Clusters divide the depth where that saves more traffic than their meeting costs."""
     best = _largest_tiling(card, layout, rows, cols, may_split_depth)
     if may_split_depth and layout.suits_warp_groups(card) and not layout.a_depth_in_rows:
         product = card, rows, cols, depth * layout.item_bytes

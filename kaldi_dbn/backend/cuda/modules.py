@@ -1,0 +1,54 @@
+"""Kernels on their way from source to the device. Those that the cache lacks compile side by side."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from cuda.bindings import driver
+
+from kaldi_dbn.backend.cuda.compiler import cached_module
+from kaldi_dbn.backend.cuda.context import check
+
+CACHE_READ_SECONDS = 0.02  # a module that takes longer is being compiled
+_compilers = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+
+
+class Module:
+    """`kernels/NAME.cu`, built with these constants."""
+
+    def __init__(self, name: str, architecture: int, constants: dict[str, int]) -> None:
+        self.cubin = _compilers.submit(cached_module, name, architecture, constants)
+        wait([self.cubin], CACHE_READ_SECONDS)
+
+    @cached_property
+    def handle(self) -> Any:
+        return check(driver.cuModuleLoadData(self.cubin.result()))
+
+
+class Function:
+    """A kernel's code. Its properties wait for the compiler."""
+
+    def __init__(self, module: Module, name: str, most_shared_bytes: int) -> None:
+        self._module, self._name, self._most_shared_bytes = module, name, most_shared_bytes
+        self.is_compiled = module.cubin.done
+
+    @cached_property
+    def handle(self) -> Any:
+        handle = check(driver.cuModuleGetFunction(self._module.handle, self._name.encode()))
+        if self._most_shared_bytes:
+            limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            check(driver.cuFuncSetAttribute(handle, limit, self._most_shared_bytes))
+        return handle
+
+    @cached_property
+    def padding(self) -> bytes:
+        """What aligns the first argument."""
+        error, offset, _ = driver.cuFuncGetParamInfo(self.handle, 0)
+        return bytes(check((error, offset)))
+
+
+class Kernel(NamedTuple):
+    function: Function
+    shared_bytes: int
+    cluster: int = 1  # blocks that run together and can read each other's shared memory
