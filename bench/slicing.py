@@ -41,6 +41,7 @@ LARGE_SHAPES = [
     Shape((440, 8192, 1943), 256),
     Shape((440, 8192, 8192, 1943), 256),
 ]
+DBN_SEEDS = range(777, 782)
 LANES = {"Uploads": "HtoD", "Kernels": "^(multiply|update|pack|unpack|assess)", "Downloads": "DtoH"}
 
 
@@ -153,9 +154,8 @@ def print_processes(shop: Workshop) -> None:
         line = WORKLOADS[name](shop)
         theirs = shop.time(shop.kaldi, line).seconds
         for share in shares:
-            warm_up = [*line[:-2], shop.some_features(slice(0, 20)), line[-1]]
-            _, ours = (shop.time(OURS, each, f"--weight-memory={share}").seconds for each in (warm_up, line))
-            print_row(name, share, *compared(theirs, ours))
+            shop.warm_up(line, option := f"--weight-memory={share}")
+            print_row(name, share, *compared(theirs, shop.time(OURS, line, option).seconds))
 
 
 def print_full_card(shop: Workshop, ops: Backend, units: int = 16384) -> None:
@@ -210,10 +210,13 @@ def train_dbn(shop: Workshop, tools: Path, *options: str, depth: int = 3) -> tup
 
 
 def print_dbn(shop: Workshop) -> None:
-    print_heading("A whole DBN", "Time, s", "Held-out frame error, %")
+    """After so few passes the error depends much on the seed, so there are several."""
+    print_heading("A whole DBN", "Time, s", "Held-out frame error, %", "For each seed")
     sides = {"Kaldi": [shop.kaldi], "kaldi_dbn": [OURS], "kaldi_dbn at 1/4": [OURS, "--weight-memory=1/4"]}
     for name, side in sides.items():
-        print_row(name, *(f"{figure:.2f}" for figure in train_dbn(shop, *side)))
+        runs = [train_dbn(shop, *side, f"--randomizer-seed={seed}") for seed in DBN_SEEDS]
+        times, errors = zip(*runs, strict=True)
+        print_row(name, f"{min(times):.2f}", f"{np.mean(errors):.1f}", np.round(errors, 1))
 
 
 @benchmark

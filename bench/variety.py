@@ -12,7 +12,9 @@ import kaldiio
 import numpy as np
 from components import classifier, cnn
 from components import line as component
-from workloads import OURS, Workshop, compared, layer, print_heading, print_row, ratio, rbm
+from workloads import OURS, TIMIT_FRAMES, Workshop, compared, layer, print_heading, print_row, ratio, rbm
+
+MOST_STEPS = 8000  # Kaldi would take minutes over a whole pass in small minibatches
 
 
 class Draw(NamedTuple):
@@ -20,6 +22,12 @@ class Draw(NamedTuple):
     widths: list[int]  # of the hidden layers, then the outputs
     minibatch: int
     length: int
+
+    @property
+    def our_options(self) -> list[list[str]]:
+        """For a run in the default precision, and one in fp32."""
+        more = ["--cd-steps=3"] if "CD-3" in self.variant else []
+        return [more, [*more, "--precision=fp32"]]
 
     def __str__(self) -> str:
         layers = "cnn1d" if self.variant == "convolution" else "-".join(map(str, self.widths))
@@ -101,6 +109,21 @@ def draws(seed: int) -> list[Draw]:
     return [Draw(variant, layers(variant), size(16, 4096), size(10, 18_000)) for variant in VARIANTS]
 
 
+def prepare(draw: Draw, folder: Path, kaldi: Path, use_gpu: str, scale: float) -> tuple[Workshop, list[str]]:
+    scale = min(scale, MOST_STEPS * draw.minibatch / TIMIT_FRAMES)
+    shop = Workshop(folder, kaldi, use_gpu, scale, draw.length)
+    line = VARIANTS[draw.variant](shop, draw)
+    for options in draw.our_options:
+        shop.warm_up(line, *options)
+    return shop, line
+
+
+def print_case(draw: Draw, shop: Workshop, line: list[str]) -> None:
+    theirs = shop.time(shop.kaldi, line).seconds
+    usual, exact = (shop.time(OURS, line, *options).seconds for options in draw.our_options)
+    print_row(draw, f"{shop.frames:,}", *compared(theirs, usual), ratio(theirs, exact))
+
+
 @click.command()
 @click.option("--kaldi", type=Path, required=True, envvar="KALDI_BIN", help="Folder of Kaldi's binaries.")
 @click.option("--use-gpu", type=click.Choice(["yes", "no"]), default="yes")
@@ -108,17 +131,10 @@ def draws(seed: int) -> list[Draw]:
 @click.option("--seed", default=0)
 def main(kaldi: Path, use_gpu: str, scale: float, seed: int) -> None:
     """Time one random case of each variant."""
-    print_heading("Case", "Kaldi, s", "kaldi_dbn, s", "Ratio", "Ratio in fp32")
+    print_heading("Case", "Frames", "Kaldi, s", "kaldi_dbn, s", "Ratio", "Ratio in fp32")
     for draw in draws(seed):
         with TemporaryDirectory() as folder:
-            shop = Workshop(Path(folder), kaldi, use_gpu, scale, draw.length)
-            line, ours_only = VARIANTS[draw.variant](shop, draw), ["--cd-steps=3"] * ("CD-3" in draw.variant)
-            theirs = shop.time(shop.kaldi, line).seconds
-            usual, exact = (
-                shop.time(OURS, line, *ours_only, f"--precision={precision}", runs=2).seconds
-                for precision in ("auto", "fp32")
-            )
-        print_row(draw, *compared(theirs, usual), ratio(theirs, exact))
+            print_case(draw, *prepare(draw, Path(folder), kaldi, use_gpu, scale))
 
 
 if __name__ == "__main__":

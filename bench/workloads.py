@@ -96,6 +96,11 @@ class Workshop:
             self._kaldi_timings[key] = self.run(command)
         return self._kaldi_timings[key]
 
+    def warm_up(self, line: list[str], *options: str) -> None:
+        """Run our tool on about one shuffle buffer, so that its kernels are compiled."""
+        few = self.some_features(slice(0, int(self.lengths.cumsum().searchsorted(40_000)) + 1))
+        self.time(OURS, [few if word == self.features else word for word in line], *options)
+
     def race(self, lines: Mapping[str, list[str]], *options: str, runs: int = 2) -> None:
         """Print a table of Kaldi's times and ours. `options` go to our tools alone."""
         print_heading("Workload", "Kaldi, s", "kaldi_dbn, s", "Ratio", "Kaldi's loss", "Our loss")

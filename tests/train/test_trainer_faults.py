@@ -4,13 +4,14 @@ import re
 from pathlib import Path
 
 import pytest
-from toy_job import command_line, (
+from toy_job import (
     FILES,
     FORWARD,
     LENGTHS,
     RBM,
     TRAIN,
     classifier,
+    command_line,
     parameters,
     write_net,
     write_targets,
