@@ -8,7 +8,7 @@ import numpy as np
 from kaldi_dbn.backend.bf16 import Floats
 from kaldi_dbn.backend.operands import Activation
 from kaldi_dbn.backend.relay import Relay, with_headroom
-from kaldi_dbn.data.utterances import check_features, first_not_finite
+from kaldi_dbn.data.checks import checked_utterances, first_not_finite
 from kaldi_dbn.errors import KaldiError
 from kaldi_dbn.io.objects import read_vector
 from kaldi_dbn.io.tables import TableReader
@@ -78,17 +78,6 @@ def read_log_priors(rxfilename: str, floor: float, classes: int) -> Floats:
     return np.where(priors < floor, FLOORED_LOG_PRIOR, np.log(priors + 1e-20)).astype(np.float32)
 
 
-def checked_utterances(reader: TableReader[Floats], width: int) -> Iterator[tuple[str, Floats]]:
-    key = None
-    for key, features in reader:
-        if not len(features):
-            raise KaldiError(f"{reader.rspecifier}: the utterance '{key}' has no frames")
-        check_features(reader.rspecifier, key, features, width)
-        yield key, features
-    if key is None:
-        raise KaldiError(f"{reader.rspecifier} holds no utterance")
-
-
 class Inference:
     """Streams utterances through a network. One batch is written while the next is computed."""
 
@@ -143,12 +132,12 @@ class Inference:
         return self._relay.fetch(self._outputs[:rows])
 
     def _write(self, batch: Batch, result: Callable[[], Floats], writer: TableWriter) -> None:
-        remaining = result()
-        for key, features in batch:
-            outputs, remaining = np.ascontiguousarray(remaining[: len(features)]), remaining[len(features) :]
-            if first_not_finite(outputs) is not None:
-                raise KaldiError(f"NaN or infinity in the network's output for the utterance '{key}'")
-            writer.write(key, outputs)
-            self.utterances += 1
-            self.frames += len(outputs)
+        keys, features = zip(*batch, strict=True)
+        lengths, outputs = [*map(len, features)], result()
+        if (row := first_not_finite(outputs)) is not None:
+            key = keys[np.cumsum(lengths).searchsorted(row, side="right")]
+            raise KaldiError(f"NaN or infinity in the network's output for the utterance '{key}'")
+        writer.write_rows(keys, lengths, outputs)
+        self.utterances += len(keys)
+        self.frames += len(outputs)
         progress.report(self.frames)
