@@ -47,10 +47,17 @@ def start_backend(use_gpu: str) -> Callable[[], "Backend"]:
     settings = {"CUDA_DEVICE_MAX_CONNECTIONS": "2"}
     if use_gpu != "optional":
         settings["OPENBLAS_NUM_THREADS"] = "1"
-    for name in settings.keys() - os.environ.keys():
+    for name in (added := settings.keys() - os.environ.keys()):
         os.putenv(name, settings[name])
     threading.Thread(target=_warm_driver, daemon=True).start()
-    return lambda: _open_gpu(use_gpu)
+
+    def finish() -> "Backend":
+        backend = _open_gpu(use_gpu)
+        for name in added:  # both have been read, and a calling program's children should not inherit them
+            os.unsetenv(name)
+        return backend
+
+    return finish
 
 
 def _warm_driver() -> None:

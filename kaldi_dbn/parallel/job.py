@@ -92,9 +92,8 @@ def _reporting_to_leader(post: Post) -> Iterator[None]:
         post.tell_leader(Kind.FAILURE, str(error) or "out of memory")
         threading.Event().wait()  # until the leader's end takes this rank along, or its silence does
     except JobFailure:
-        time.sleep(
-            END_SECONDS
-        )  # if the leader has failed, it has said why, and this rank is about to be ended
+        # If the leader has failed, it has said why, and this rank is about to be ended.
+        time.sleep(END_SECONDS)
         raise
     finally:
         log.handlers = own_handlers
