@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import click
 
-from kaldi_dbn.cli.launchers import KALDI_NAMES
+from kaldi_dbn.cli.launchers import KALDI_NAMES, OUR_NAMES
 from kaldi_dbn.cli.program import PROGRAM, program
 from kaldi_dbn.cli.tool import STANDARD_OPTIONS, KaldiTool
 
@@ -16,9 +16,9 @@ INTRODUCTION = """\
 
 <!-- Generated from the commands by `make docs`. Change their help, not this page. -->
 
-Each runs as `kaldi-dbn NAME`. Those that replace Kaldi's programs also run under their own names, from a
-checkout's `bin/` or after [`kaldi-dbn link`](kaldi.md). [File names and tables](tables.md) says what their
-arguments may be.
+Each runs as `kaldi-dbn NAME`. Those that replace Kaldi's programs, and the five for [ESE](ese.md), also run
+under their own names, from a checkout's `bin/` or after [`kaldi-dbn link`](kaldi.md).
+[File names and tables](tables.md) says what their arguments may be.
 """
 
 GRAMMAR = """\
@@ -61,7 +61,7 @@ def paragraphs(command: click.Command) -> list[str]:
 
 
 def section(name: str, ctx: click.Context) -> Iterator[str]:
-    command, call = ctx.command, name if name in KALDI_NAMES else f"{PROGRAM} {name}"
+    command, call = ctx.command, name if name in KALDI_NAMES | OUR_NAMES else f"{PROGRAM} {name}"
     _, _, example = (command.epilog or "").partition("Example:\n")
     yield f"## {name}"
     yield f"`{' '.join([call, *command.collect_usage_pieces(ctx)])}`"

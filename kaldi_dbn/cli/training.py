@@ -12,6 +12,9 @@ feature_transform_option = option("--feature-transform", "", "Network applied to
 keep_zeros_option = option(
     "--keep-zeros", False, "Weights that are zero stay so: for retraining a pruned model."
 )
+ignored_randomize_option = option(
+    "--randomize", False, "Ignored; Kaldi's scheduler script passes it to every trainer."
+)
 loss_report_option = option("--loss-report-frames", 1_800_000, "Frames between progress reports; 0 for none.")
 
 

@@ -42,10 +42,6 @@ class ObjectReader:
         """Return what `token` would, without consuming it; "" at the end."""
         return decode(self.input.scan(_WORD)[1])
 
-    def expect(self, token: str) -> None:
-        if (word := self._word(token)) != encode(token):
-            raise self.input.error(f"expected {token}, but found {excerpt(word)}")
-
     def integer(self) -> int:
         if not self.binary:
             return int(text.parse_integers(self.input.error, [self._word("an integer")])[0])
@@ -69,12 +65,6 @@ class ObjectReader:
         if size[0] not in _REALS:
             raise self.input.error(f"expected a binary number, but found {excerpt(size)}")
         return float(_REALS[size[0]].unpack(self.input.read(size[0]))[0])
-
-    def boolean(self) -> bool:
-        letter = self.input.read(1) if self.binary else self._word("T or F")
-        if letter not in (b"T", b"F"):
-            raise self.input.error(f"expected T or F, but found {excerpt(letter)}")
-        return letter == b"T"
 
     def integers(self) -> list[int]:
         """Read a model's list of integers."""
@@ -169,9 +159,6 @@ class ObjectWriter:
     def real(self, value: float) -> None:
         single = np.float32(value)
         self._write(b"\4" + single.tobytes() if self.binary else b"%.7g " % float(single))
-
-    def boolean(self, value: bool) -> None:
-        self._write((b"T" if value else b"F") + (b"" if self.binary else b" "))
 
     def integers(self, values: Sequence[int] | NDArray[Any]) -> None:
         """Write a model's list of integers."""

@@ -147,10 +147,8 @@ class TableLookup(_Table[T]):
         self._samples: list[str] = []
         self._last_read = self._last_asked = b""
 
-    def get(self, key: str) -> T | None:
-        return self.get_all([key])[0]
-
     def get_all(self, keys: list[str]) -> list[T | None]:
+        """Return each key's value, or None if the table lacks it."""
         wanted = [*map(encode, keys)]
         found = [*map(self._find, wanted)]
         if not self._source.is_script:

@@ -108,7 +108,7 @@ def entries(rspecifier, kind):
 
 def looked_up(rspecifier, kind):
     with TableLookup(rspecifier, kind) as table:
-        return [(key, comparable(value)) for key in "abc" if (value := table.get(key)) is not None]
+        return [None if value is None else comparable(value) for value in table.get_all(list("abc"))]
 
 
 def tables(data):

@@ -17,7 +17,6 @@ PARTS = [
     ("token", "<A>"),
     ("integer", -7),
     ("real", float(np.float32(0.1))),
-    ("boolean", True),
     ("token", "<B>"),
     ("integers", [-1, 0, 2**31 - 1]),
     ("vector", np.float32([1, 0.5])),
@@ -76,7 +75,7 @@ def test_parts_round_trip_and_every_cut_fails(tmp_path, binary):
 
 
 def test_text_layout():
-    assert written(False) == b"<A> -7 0.1 T <B> [ -1 0 2147483647 ]\n [ 1 0.5 ]\n [\n  1 2 \n  3 -4e-09 ]\n"
+    assert written(False) == b"<A> -7 0.1 <B> [ -1 0 2147483647 ]\n [ 1 0.5 ]\n [\n  1 2 \n  3 -4e-09 ]\n"
 
 
 @pytest.mark.parametrize("shape", [(0, 0), (1, 1), (700, 100), (2, 40000), (0,), (9000,)])

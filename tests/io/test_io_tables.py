@@ -307,7 +307,8 @@ def test_bad_script_entries_fail_unless_permissive(place):
         read(saved(b"bad %s\ngood ark:2\n" % place.encode(), "scp"))
     assert list(read("scp,p:table")) == ["good"]
     with TableLookup("scp,p:table", MATRIX) as lookup:
-        assert (lookup.get("good").shape, lookup.get("bad"), lookup.skipped) == ((4, 3), None, 1)
+        good, bad = lookup.get_all(["good", "bad"])
+        assert (good.shape, bad, lookup.skipped) == ((4, 3), None, 1)
 
 
 def test_neighbouring_ranges_of_one_object_load_it_once():
@@ -358,8 +359,10 @@ def test_lookup_is_a_dictionary_under_any_true_flags(keys, asked, flags, form):
     asked = list(dict.fromkeys(asked)) if "o" in flags else asked
     write("ark,scp:ark,scp", {key: np.int32(value) for key, value in table.items()})
     with TableLookup(f"{','.join([form, *flags])}:{form}", INT_VECTOR) as lookup:
-        for key in sorted(asked) if "cs" in flags else asked:
-            np.testing.assert_equal(lookup.get(key), table.get(key))
+        asked = sorted(asked) if "cs" in flags else asked
+        np.testing.assert_equal(
+            lookup.get_all(asked[:3]) + lookup.get_all(asked[3:]), [*map(table.get, asked)]
+        )
         assert lookup.sample_keys() == list(table)[:3]
 
 
@@ -376,8 +379,7 @@ def test_lookup_is_a_dictionary_under_any_true_flags(keys, asked, flags, form):
 )
 def test_lookup_faults(rspecifier, asked, message):
     with pytest.raises(KaldiError, match=message), TableLookup(rspecifier, SCALAR) as lookup:
-        for key in asked:
-            lookup.get(key)
+        lookup.get_all(list(asked))
 
 
 def test_sorted_lookup_holds_little():
@@ -385,7 +387,7 @@ def test_sorted_lookup_holds_little():
     tracemalloc.start()
     try:
         with TableLookup("ark,s,cs:ark", VECTOR) as lookup:
-            assert sum(lookup.get(f"{number:04}") is not None for number in range(0, 1200, 2)) == 200
+            assert sum(lookup.get_all([f"{number:04}"])[0] is not None for number in range(0, 1200, 2)) == 200
         assert tracemalloc.get_traced_memory()[1] < 1.5e6
     finally:
         tracemalloc.stop()

@@ -1,18 +1,15 @@
 """ese-forward."""
 
-import time
 from typing import Any
 
 import click
 
 from kaldi_dbn.backend.choose import start_backend
 from kaldi_dbn.cli.device import use_gpu_option
-from kaldi_dbn.cli.output_options import output_options
+from kaldi_dbn.cli.forward import READ_AHEAD, output_options, pass_table
 from kaldi_dbn.cli.tool import kaldi_tool, option
-from kaldi_dbn.cli.tools.nnet_forward import READ_AHEAD
 from kaldi_dbn.cli.training import feature_transform_option
 from kaldi_dbn.io.specifiers import TableSource
-from kaldi_dbn.log import log
 
 
 @kaldi_tool(example="ese-forward --feature-transform=final.feature_transform final.ese scp:feats.scp ark:-")
@@ -39,17 +36,9 @@ def command(
         from kaldi_dbn.ese.file import read_ese
         from kaldi_dbn.ese.host import Entrance, Exit
         from kaldi_dbn.ese.scheduler import Scheduler
-        from kaldi_dbn.io.tables import MATRIX, TableReader
-        from kaldi_dbn.io.writer import TableWriter
         from kaldi_dbn.nnet.inference import OutputOptions
 
         model = read_ese(ese_in)
         ends = Entrance(model, feature_transform), Exit(model, OutputOptions(**outputs))
         scheduler = Scheduler(open_engine(open_backend(), model, num_channels), num_channels, *ends)
-        started = time.perf_counter()
-        with TableWriter(feature_wspecifier) as writer, TableReader(features, MATRIX) as reader:
-            scheduler.run(reader, writer)
-    seconds = time.perf_counter() - started
-    log.info(
-        f"Done {scheduler.utterances} files in {seconds / 60:g}min, (fps {scheduler.frames / seconds:g})"
-    )
+        pass_table(scheduler, features, feature_wspecifier)

@@ -5,7 +5,6 @@ from typing import Any
 import click
 
 from kaldi_dbn.cli.tool import kaldi_tool, option
-from kaldi_dbn.errors import KaldiError
 
 
 @kaldi_tool(example="ese-simulate --fifo-depth=4 final.ese")
@@ -20,15 +19,11 @@ from kaldi_dbn.errors import KaldiError
 @click.argument("ese_in")
 def command(ese_in: str, num_pes: int, **others: Any) -> None:
     """Estimate a packed model's speed on ESE's hardware, with a cycle model."""
-    import math
-
     from kaldi_dbn.ese.columns import check_num_pes
     from kaldi_dbn.ese.cycles import Hardware, simulate
     from kaldi_dbn.ese.file import read_ese
     from kaldi_dbn.ese.reports import describe_estimate
 
     check_num_pes(num_pes)
-    if not all(map(math.isfinite, others.values())):
-        raise KaldiError("--clock-mhz and --memory-gbps must be finite")
     model = read_ese(ese_in)
     click.echo(describe_estimate(simulate(model, Hardware(num_pes=num_pes or model.num_pes, **others))))

@@ -1,18 +1,14 @@
 """nnet-forward."""
 
-import time
 from typing import Any
 
 import click
 
 from kaldi_dbn.cli.device import DeviceChoice, device_options
-from kaldi_dbn.cli.output_options import output_options
+from kaldi_dbn.cli.forward import READ_AHEAD, output_options, pass_table
 from kaldi_dbn.cli.tool import kaldi_tool
 from kaldi_dbn.cli.training import feature_transform_option
 from kaldi_dbn.io.specifiers import TableSource
-from kaldi_dbn.log import log
-
-READ_AHEAD = 16 << 20  # decoding jobs run side by side, and each needs little more than a batch
 
 
 @kaldi_tool(example="nnet-forward --feature-transform=final.feature_transform final.nnet scp:feats.scp ark:-")
@@ -32,18 +28,10 @@ def command(
 ) -> None:
     """Pass utterances through a network."""
     with TableSource(feature_rspecifier, READ_AHEAD) as features:
-        from kaldi_dbn.io.tables import MATRIX, TableReader
-        from kaldi_dbn.io.writer import TableWriter
         from kaldi_dbn.nnet.inference import Inference, OutputOptions, with_output_options
         from kaldi_dbn.nnet.model import read_behind_transform
 
         transform, nnet, input_dim = read_behind_transform(feature_transform, model_in)
         components = transform.components + with_output_options(nnet, OutputOptions(**outputs))
         inference = Inference(device.open(exact_by_default=True), components, input_dim)
-        started = time.perf_counter()
-        with TableWriter(feature_wspecifier) as writer, TableReader(features, MATRIX) as reader:
-            inference.run(reader, writer)
-    seconds = time.perf_counter() - started
-    log.info(
-        f"Done {inference.utterances} files in {seconds / 60:g}min, (fps {inference.frames / seconds:g})"
-    )
+        pass_table(inference, features, feature_wspecifier)

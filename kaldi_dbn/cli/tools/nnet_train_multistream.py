@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from kaldi_dbn.cli.backprop import backprop_parameters, run_epoch
 from kaldi_dbn.cli.tool import kaldi_tool, option
+from kaldi_dbn.cli.training import ignored_randomize_option
 
 if TYPE_CHECKING:
     from kaldi_dbn.data.shuffle import ShuffleBuffer
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 
 @kaldi_tool(example="nnet-train-multistream --num-streams=32 scp:feats.scp ark:post.ark nnet.init nnet.iter1")
 @backprop_parameters
-@option("--randomize", False, "Ignored; Kaldi's scheduler script passes it to every trainer.")
+@ignored_randomize_option
 @option("--num-streams", 4, "Utterances that are trained side by side.", minimum=1)
 @option("--batch-size", 20, "Frames of each stream in one update; errors go back no further.", minimum=1)
 def command(randomize: bool, num_streams: int, batch_size: int, **parameters: Any) -> None:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from kaldi_dbn.cli.backprop import backprop_parameters, run_epoch
 from kaldi_dbn.cli.tool import kaldi_tool, option
+from kaldi_dbn.cli.training import ignored_randomize_option
 
 if TYPE_CHECKING:
     from kaldi_dbn.data.shuffle import ShuffleBuffer
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
 
 @kaldi_tool(example="nnet-train-multistream-perutt scp:feats.scp ark:post.ark nnet.init nnet.iter1")
 @backprop_parameters
-@option("--randomize", False, "Ignored; Kaldi's scheduler script passes it to every trainer.")
+@ignored_randomize_option
 @option("--num-streams", 20, "Most utterances in one update.", minimum=1)
 @option("--max-frames", 8000.0, "About the most frames in one update; longer utterances are skipped.")
 def command(randomize: bool, num_streams: int, max_frames: float, **parameters: Any) -> None:

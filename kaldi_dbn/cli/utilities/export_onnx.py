@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from kaldi_dbn.cli.output_options import output_options
+from kaldi_dbn.cli.forward import output_options
 from kaldi_dbn.cli.tool import kaldi_tool
 from kaldi_dbn.cli.training import feature_transform_option
 from kaldi_dbn.errors import require_extra

@@ -1,3 +1,5 @@
+"""link."""
+
 from pathlib import Path
 
 import click
