@@ -9,8 +9,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from kaldi_dbn.backend.bf16 import FP32
-from kaldi_dbn.data import checks
-from kaldi_dbn.data.checks import check_targets, check_weights
+from kaldi_dbn.data.checks import check_features, check_targets, check_weights
 from kaldi_dbn.data.targets import Floats, FrameTargets
 from kaldi_dbn.io.posterior import Posterior, ones
 from kaldi_dbn.io.specifiers import TableSource
@@ -60,13 +59,6 @@ class Tally:
         )
 
 
-first_not_finite = checks.first_not_finite
-
-
-def check_features(rspecifier: str, key: str, features: Floats, width: int) -> None:
-    checks.check_features(rspecifier, [key], [features], width)
-
-
 def usable_features(
     reader: TableReader[Floats], width: int, max_frames: int, tally: Tally
 ) -> Iterator[Features]:
@@ -80,7 +72,7 @@ def usable_features(
         if not 0 < min(lengths) <= max(lengths) <= max_frames:
             fits = [_fits(key, length, max_frames, tally) for key, length in zip(keys, lengths, strict=True)]
             keys, matrices = [*compress(keys, fits)], [*compress(matrices, fits)]
-        checks.check_features(reader.rspecifier, keys, matrices, width)
+        check_features(reader.rspecifier, keys, matrices, width)
         yield keys, matrices
     if reader.skipped:
         tally.skipped["unreadable"] += reader.skipped

@@ -1,8 +1,6 @@
 """What a table can hold."""
 
-import functools
 import re
-import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -19,6 +17,7 @@ T = TypeVar("T")
 _FLOAT = np.dtype(np.float32)
 _HEADER_BYTES, _MOST_LAYOUTS = 15, 1 << 15
 _LAYOUTS: dict[bytes, tuple[tuple[int, ...], int]] = {}  # the shape and bytes after each plain header so far
+_PLAIN_HEADER = re.compile(BINARY_HEADER + b"FM .{10}", re.DOTALL)
 _COMPRESSED_OPENING = re.compile(BINARY_HEADER + b"(%s) " % b"|".join(compressed.TOKENS))
 
 
@@ -49,15 +48,9 @@ def _cut_matrix(stream: Input) -> NDArray[np.float32] | compressed.Compressed:
         stream.at += found.end()
         return compressed.cut(stream, found[1])
     matrix = ObjectReader(stream).matrix()
-    if matrix.size and header == plain_header(*matrix.shape) and len(_LAYOUTS) < _MOST_LAYOUTS:
+    if matrix.size and _PLAIN_HEADER.fullmatch(header) and len(_LAYOUTS) < _MOST_LAYOUTS:
         _LAYOUTS[header] = matrix.shape, _HEADER_BYTES + matrix.nbytes
     return matrix
-
-
-@functools.lru_cache(_MOST_LAYOUTS)
-def plain_header(rows: int, columns: int) -> bytes:
-    """Return what comes before the values of a binary matrix of floats."""
-    return BINARY_HEADER + struct.pack("<3sBiBi", b"FM ", 4, rows, 4, columns)
 
 
 def _read_vector(stream: Input) -> NDArray[np.float32]:

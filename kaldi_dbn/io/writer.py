@@ -1,8 +1,9 @@
 """Writes Kaldi's tables. This is the only module that uses kaldiio."""
 
+import functools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from itertools import accumulate, pairwise
 from typing import Any, BinaryIO, Self
@@ -13,12 +14,13 @@ from numpy.typing import NDArray
 
 from kaldi_dbn.errors import KaldiError
 from kaldi_dbn.io.inputs import encode
-from kaldi_dbn.io.kinds import plain_header
 from kaldi_dbn.io.objects import CELL, ObjectWriter, as_reals
 from kaldi_dbn.io.outputs import is_replaceable
 from kaldi_dbn.io.scripts import Script
 from kaldi_dbn.io.specifiers import parse_wspecifier
 from kaldi_dbn.io.streams import is_output_path, open_input, open_output
+
+Write = Callable[[BinaryIO, NDArray[Any]], None]
 
 _VALID_KEY = re.compile(rb"[^\x00-\x20]+")
 
@@ -54,31 +56,29 @@ class TableWriter:
         self._outputs.__exit__(*exception)
 
     def write(self, key: str, array: NDArray[Any]) -> None:
-        name = encode(key)
-        if not _VALID_KEY.fullmatch(name):
+        if not _VALID_KEY.fullmatch(encode(key)):
             raise KaldiError(f"{self.wspecifier}: the key {key!r} is empty or holds a blank")
-        if self._archive is None:
-            self._write_to_own_file(key, array)
-            return
-        self._archive.write(name + b" ")
-        if self._script:
-            self._script.write(b"%s %s:%d\n" % (name, os.fsencode(self._archive.name), self._archive.tell()))
-        _write_object(self._archive, array, self._target.binary)
-        if self._target.flush:
-            self.flush()
+        self._write_entries([(key, array)], functools.partial(_write_object, binary=self._target.binary))
 
     def write_rows(self, keys: Sequence[str], lengths: Sequence[int], matrix: NDArray[np.float32]) -> None:
         """Give each key, which was read from a table, that many of the next rows: one at least."""
-        spans = zip(keys, pairwise([0, *accumulate(lengths)]), strict=True)
-        if not self._archive or self._script or self._target.flush or not self._target.binary:
-            for key, (first, last) in spans:
-                self.write(key, matrix[first:last])
-            return
-        # Through kaldiio, a short matrix would take ten times as long, and a long one be copied.
-        write, width, rows = self._archive.write, matrix.shape[1], np.ascontiguousarray(matrix).data
-        for key, (first, last) in spans:
-            write(b"%s %s" % (encode(key), plain_header(last - first, width)))
-            write(rows[first:last])
+        spans = pairwise([0, *accumulate(lengths)])
+        parts = (np.ascontiguousarray(matrix[first:last]) for first, last in spans)
+        write = kaldiio.matio.write_array if self._target.binary else _write_text
+        self._write_entries(zip(keys, parts, strict=True), write)
+
+    def _write_entries(self, entries: Iterable[tuple[str, NDArray[Any]]], write: Write) -> None:
+        archive, script, flushes = self._archive, self._script, self._target.flush
+        for key, array in entries:
+            if archive is None:
+                self._write_to_own_file(key, array, write)
+                continue
+            archive.write(name := encode(key) + b" ")
+            if script:
+                script.write(b"%s%s:%d\n" % (name, os.fsencode(archive.name), archive.tell()))
+            write(archive, array)
+            if flushes:
+                self.flush()
 
     def flush(self) -> None:
         for file in self._archive, self._script:
@@ -97,10 +97,10 @@ class TableWriter:
                     raise stream.error(f"duplicate key '{os.fsdecode(key)}'")
                 self._places[key] = os.fsdecode(place)
 
-    def _write_to_own_file(self, key: str, array: NDArray[Any]) -> None:
+    def _write_to_own_file(self, key: str, array: NDArray[Any], write: Write) -> None:
         if place := self._places.get(encode(key)):
             with open_output(place) as file:
-                _write_object(file, array, self._target.binary)
+                write(file, array)
         elif not self._target.permissive:
             raise KaldiError(f"{self.wspecifier}: the script names no file for the key '{key}'")
 
@@ -110,10 +110,13 @@ def _write_object(file: BinaryIO, array: NDArray[Any], binary: bool) -> None:
         _write_int_vector(file, array, binary)
     elif binary:
         kaldiio.matio.write_array(file, as_reals(array))
-    elif array.ndim == 1:
-        ObjectWriter(file, binary).vector(array)
     else:
-        ObjectWriter(file, binary).matrix(array)
+        _write_text(file, array)
+
+
+def _write_text(file: BinaryIO, array: NDArray[Any]) -> None:
+    writer = ObjectWriter(file, binary=False)
+    (writer.vector if array.ndim == 1 else writer.matrix)(array)
 
 
 def _write_int_vector(file: BinaryIO, values: NDArray[Any], binary: bool) -> None:
