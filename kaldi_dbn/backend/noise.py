@@ -1,5 +1,7 @@
 """Random numbers as a function of key, step and position: equal on every device and under any slicing."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -24,11 +26,24 @@ def derive_key(seed: int, purpose: int) -> int:
     return int(mix(mix(np.array([seed & MASK], np.uint32)) + np.uint32(purpose))[0])
 
 
+class Seeds(NamedTuple):
+    """A column and a row, which span a matrix of random bits."""
+
+    of_rows: Bits
+    of_cols: Bits
+
+    @classmethod
+    def of(cls, key: int, step: int, rows: range, cols: range) -> "Seeds":
+        step_key = mix(np.array([(key + step * GOLDEN) & MASK], np.uint32))
+        down, across = (np.arange(each.start, each.stop, dtype=np.uint32) for each in (rows, cols))
+        return cls(mix(step_key + down[:, None]), across[None] * np.uint32(GOLDEN))
+
+    def bits(self) -> Bits:
+        return mix(self.of_rows + self.of_cols)
+
+
 def random_bits(key: int, step: int, rows: range, cols: range) -> Bits:
-    step_key = mix(np.array([(key + step * GOLDEN) & MASK], np.uint32))
-    row_keys = mix(np.add(step_key, np.arange(rows.start, rows.stop, dtype=np.uint32), dtype=np.uint32))
-    col_keys = np.arange(cols.start, cols.stop, dtype=np.uint32) * np.uint32(GOLDEN)
-    return mix(row_keys[:, None] + col_keys)
+    return Seeds.of(key, step, rows, cols).bits()
 
 
 def uniform(bits: Bits) -> NDArray[np.float32]:

@@ -14,7 +14,6 @@ from kaldi_dbn.backend.bf16 import BF16, FP32
 from kaldi_dbn.backend.cuda.tiling import Card
 from kaldi_dbn.backend.cuda.walk import Stage, choose_walk
 from kaldi_dbn.backend.numpy.backend import NumpyBackend
-from kaldi_dbn.backend.numpy.panels import product_in_order
 from kaldi_dbn.backend.recurrence import Rnn, Streams
 
 MANY = [1 + number * 5 % 7 % 4 for number in range(27)]
@@ -61,18 +60,10 @@ def test_every_walk_fits_the_card(card, cells, outputs, bundles, item_bytes, dir
 
 @pytest.mark.parametrize("name", ["lstm", "stacked", "rnn"])
 def test_threads_change_no_bit(name, monkeypatch):
-    monkeypatch.setattr("kaldi_dbn.backend.numpy.threads.LEAST_PRODUCTS", 1)
+    monkeypatch.setattr("kaldi_dbn.backend.numpy.walks.LEAST_PRODUCTS", 1)
     alone, together = NumpyBackend(), NumpyBackend()
     alone._threads.count, together._threads.count = 1, 3
     np.testing.assert_equal(*(results(WALKS[name], ops, FP32, 8) for ops in (alone, together)))
-
-
-@given(st.integers(1, 110), st.integers(1, 70), st.integers(1, 70))
-def test_a_product_by_panels_is_right_and_takes_each_row_alone(rows, depth, width):
-    x, weights = (np.random.default_rng(0).random(shape, FP32) for shape in ((rows, depth), (depth, width)))
-    product = product_in_order(x, weights)
-    np.testing.assert_allclose(product, x @ weights, 1e-5)
-    np.testing.assert_array_equal(product[rows // 2 :], product_in_order(x[rows // 2 :], weights))
 
 
 def test_the_compiled_tanh_is_accurate_everywhere():

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kaldi_dbn.backend.bf16 import FP32, Floats
+from kaldi_dbn.backend.numpy import formulas
 from kaldi_dbn.backend.numpy.exchange import NumpyExchange
 from kaldi_dbn.backend.numpy.operands import (
     CACHED_ITEMS,
@@ -63,25 +64,12 @@ class NumpyBackend(NumpyExchange, NumpyPacking, NumpyRecurrence):
         scales = 1 / np.sqrt(np.vecdot(measured, measured))
         store(out, np.multiply(load(x), scales[:, None], out=workspace(out)))
 
-    @np.errstate(all="ignore")
     def scale_by_sign(self, x: Buffer, signs: Buffer, positive: Any, negative: Any, out: Buffer) -> None:
-        def bits(factor: Any, rows: slice) -> Any:
-            return 0 if factor is None else load(factor if len(factor) == 1 else factor[rows]).view(np.int32)
+        self.elementwise(out.shape, formulas.scale_by_sign, x, signs, positive, negative, out)
 
-        for rows in cached_rows(*out.shape):
-            # Selecting bits is many times as fast as np.where, whose branches mispredict.
-            factors = np.multiply(load(signs[rows]) >= 0, bits(positive, rows) ^ bits(negative, rows))
-            factors ^= bits(negative, rows)
-            part = out[rows]
-            store(part, np.multiply(load(x[rows]), factors.view(FP32), out=workspace(part)))
-
-    @np.errstate(all="ignore")
     def drop(self, x: Buffer, rate: float, noise: Noise, mask: Buffer, out: Buffer) -> None:
-        for rows in cached_rows(*out.shape):
-            part = out[rows]
-            drawn = self.draw(noise._replace(first_row=noise.first_row + rows.start), part.shape, False)
-            np.multiply(drawn > np.float32(rate), 1 / (1 - np.float32(rate)), out=mask[rows])
-            store(part, np.multiply(load(x[rows]), mask[rows], out=workspace(part)))
+        drawn = self.draw(noise, out.shape, False)
+        self.elementwise(out.shape, formulas.drop, x, np.array([[rate]], FP32), mask, out, drawn)
 
     @np.errstate(all="ignore")
     def select_columns(

@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 import numba
 from numba.extending import register_jitable
 
-from kaldi_dbn.backend.cuda.compiler import cache_folder
+from kaldi_dbn.backend.cache import cache_folder
 from kaldi_dbn.log import log
 
 Parameters = ParamSpec("Parameters")

@@ -7,12 +7,8 @@ from numpy.typing import NDArray
 
 from kaldi_dbn.backend import bf16
 from kaldi_dbn.backend.bf16 import BF16, FP32, Floats
-from kaldi_dbn.backend.noise import Bits, random_bits
-from kaldi_dbn.backend.operands import (
-    Noise,
-    Parameter,
-    Tick,
-)
+from kaldi_dbn.backend.noise import Seeds
+from kaldi_dbn.backend.operands import Noise, Parameter, Tick
 
 Buffer = NDArray[Any]
 
@@ -31,7 +27,7 @@ def store(array: Buffer, values: Floats) -> None:
 
 def workspace(out: Buffer) -> Floats:
     """Return where to compute what `store` then puts in `out`."""
-    return np.empty(out.shape, FP32) if out.dtype == BF16 else out
+    return np.empty_like(out, FP32) if out.dtype == BF16 else out
 
 
 def load_weights(parameter: Parameter) -> Floats:
@@ -50,6 +46,6 @@ def now(tick: Tick) -> int:
     return 0 if tick.counter is None else int(tick.counter[0, 0]) + tick.ahead
 
 
-def bits_of(noise: Noise, rows: int, cols: int) -> Bits:
+def seeds_of(noise: Noise, rows: int, cols: int) -> Seeds:
     top, left = noise.first_row, noise.first_col
-    return random_bits(noise.key, now(noise.tick), range(top, top + rows), range(left, left + cols))
+    return Seeds.of(noise.key, now(noise.tick), range(top, top + rows), range(left, left + cols))

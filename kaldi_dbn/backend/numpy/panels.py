@@ -9,12 +9,12 @@ from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import binding, ir  # type: ignore[import-untyped]
+from llvmlite import binding, ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from kaldi_dbn.backend.bf16 import FP32, Floats
-from kaldi_dbn.backend.numpy.jit import compiled, helper
+from kaldi_dbn.backend.numpy.jit import helper
 
 PANEL = 32 if binding.get_host_cpu_features().get("avx512f") else 16  # two vector registers
 CACHE_LINE = 64
@@ -93,15 +93,3 @@ def multiply_rows(x: Floats, panels: Floats, out: Floats) -> None:
                 top += 2
             if top < end:
                 one_row(x, panels, out, panel, top)
-
-
-@compiled
-def multiply_by_panels(x: Floats, panels: Floats, out: Floats) -> None:
-    multiply_rows(x, panels, out)
-
-
-def product_in_order(x: Floats, weights: Floats) -> Floats:
-    panels = in_panels(weights)
-    out = np.empty((len(x), len(panels) * PANEL), FP32)
-    multiply_by_panels(x, panels, out)
-    return out[:, : weights.shape[1]]

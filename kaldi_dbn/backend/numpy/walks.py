@@ -9,12 +9,13 @@ from kaldi_dbn.backend.bf16 import BF16
 from kaldi_dbn.backend.numpy import frames
 from kaldi_dbn.backend.numpy.operands import Buffer, load, now, store
 from kaldi_dbn.backend.numpy.panels import in_panels
-from kaldi_dbn.backend.numpy.threads import ALIGNMENT, Threads
+from kaldi_dbn.backend.numpy.threads import Threads
 from kaldi_dbn.backend.recurrence import Lstm, LstmErrors, Rnn, RnnErrors, Streams
 
 Operands = TypeVar("Operands", Lstm, LstmErrors, Rnn, RnnErrors)
 
 LEAST_STREAMS = 4  # for a thread: with fewer, it only waits for the weights
+LEAST_PRODUCTS = 1 << 24  # for a thread: about 0.2 ms, which is what starting it can take
 
 
 def widened(operands: Operands, **weights: Buffer) -> Operands:
@@ -47,15 +48,15 @@ class Batch:
     def walk(self, loop: Callable[..., None], backwards: bool, layer: Lstm | Rnn, *errors: Any) -> None:
         stride = -self.stride if backwards else self.stride
         first_rows = self.first_rows + backwards * (self.frames - 1) * self.stride
-        longest_first, hands = np.argsort(-self.frames, kind="stable"), max(1, self.number // LEAST_STREAMS)
-        dealt_to = np.arange(self.number) % hands * ALIGNMENT
+        longest_first = np.argsort(-self.frames, kind="stable")
+        worthwhile = min(self.number // LEAST_STREAMS, self.rows * layer.recurrent.size // LEAST_PRODUCTS)
+        hands = max(1, min(self._threads.count, worthwhile))
 
-        def work(share: slice) -> None:
-            own = longest_first[(share.start <= dealt_to) & (dealt_to < share.stop)]
+        def work(own: Buffer) -> None:
             walk = frames.Walk(own, first_rows[own], self.frames[own], stride, self.number, self._is_narrow)
             loop(walk, layer, *errors)
 
-        self._threads.share(work, hands * ALIGNMENT, self.rows * layer.recurrent.size)
+        self._threads.share(work, [longest_first[hand::hands].copy() for hand in range(hands)])
 
     def finish(self, operands: Operands, computed: Operands, *names: str) -> None:
         """Store the arrays of these names, with zeros in the rows of padding."""

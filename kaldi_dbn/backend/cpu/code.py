@@ -1,0 +1,109 @@
+"""Writing a function in LLVM's terms with Python's statements. The body of a `for` runs once, and emits."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numpy.typing import DTypeLike
+
+from kaldi_dbn.backend.cpu.lanes import Lanes, intrinsic, llvm_type
+
+INT32, INT64, POINTER = ir.IntType(32), ir.IntType(64), ir.PointerType()
+
+
+class Code:
+    """The function `name(*parameters)`, which returns nothing. Integers and addresses are 64 bits wide."""
+
+    def __init__(self, module: Any, name: str, parameters: int) -> None:
+        self.function = ir.Function(module, ir.FunctionType(ir.VoidType(), [INT64] * parameters), name)
+        self._variables = ir.IRBuilder(self.function.append_basic_block())
+        self.builder = ir.IRBuilder(self.function.append_basic_block())
+        self._variables.position_before(self._variables.branch(self.builder.block))
+        self.parameters = [Lanes(self.builder, each, np.int64) for each in self.function.args]
+
+    def number(self, value: Any, dtype: DTypeLike = np.int64, width: int = 1) -> Lanes:
+        if isinstance(value, Lanes):
+            return value
+        return Lanes(self.builder, llvm_type(np.dtype(dtype), width)(value), dtype)
+
+    def variable(self, initial: Lanes) -> "Variable":
+        return Variable(self._variables.alloca(initial.value.type), initial)
+
+    def room(self, size: int) -> Lanes:
+        """Return the address of that many bytes on the stack."""
+        place = self._variables.alloca(ir.IntType(8), size)
+        place.align = 64
+        return self.address(place)
+
+    def address(self, pointer: Any) -> Lanes:
+        return Lanes(self.builder, self.builder.ptrtoint(pointer, INT64), np.int64)
+
+    def pointer(self, address: Lanes) -> Any:
+        return self.builder.inttoptr(address.value, POINTER)
+
+    def range(self, start: Any, stop: Any, step: Any = 1) -> Iterator[Lanes]:
+        index = self.variable(self.number(start))
+        for _ in self.repeat(lambda: index.get() < stop):
+            yield index.get()
+            index.set(index.get() + step)
+
+    def repeat(self, condition: Any) -> Iterator[None]:
+        test, body, after = (self.builder.append_basic_block() for _ in range(3))
+        self.builder.branch(test)
+        self.builder.position_at_end(test)
+        self.builder.cbranch(condition().value, body, after)
+        self.builder.position_at_end(body)
+        yield
+        self.builder.branch(test)
+        self.builder.position_at_end(after)
+
+    def cases(self, condition: Lanes) -> Iterator[bool]:
+        """Emit a body for when the condition holds, and then for when it does not."""
+        with self.builder.if_else(condition.value) as branches:
+            for holds, branch in zip((True, False), branches, strict=True):
+                with branch:
+                    yield holds
+
+    def load(self, address: Lanes, dtype: DTypeLike, width: int = 1, count: Lanes | None = None) -> Lanes:
+        """With a `count`, the lanes from there on touch no memory, and are zero."""
+        kind, pointer = llvm_type(np.dtype(dtype), width), self.pointer(address)
+        if count is None:
+            return Lanes(self.builder, self.builder.load(pointer, align=1, typ=kind), dtype)
+        name, mask = _masked("load", np.dtype(dtype), width), self._first(count, width)
+        return Lanes(
+            self.builder, intrinsic(self.builder, name, kind, pointer, INT32(1), mask, kind(None)), dtype
+        )
+
+    def store(self, address: Lanes, lanes: Lanes, count: Lanes | None = None) -> None:
+        if count is None:
+            self.builder.store(lanes.value, self.pointer(address), align=1)
+            return
+        name, mask = _masked("store", lanes.dtype, lanes.width), self._first(count, lanes.width)
+        intrinsic(self.builder, name, ir.VoidType(), lanes.value, self.pointer(address), INT32(1), mask)
+
+    def prefetch(self, address: Lanes) -> None:
+        """Have a line fetched into the second-level cache. Any address will do."""
+        hints = INT32(0), INT32(2), INT32(1)
+        intrinsic(self.builder, "llvm.prefetch.p0", ir.VoidType(), self.pointer(address), *hints)
+
+    def _first(self, count: Lanes, width: int) -> Any:
+        return (self.number([*range(width)], np.int32, width) < count.astype(np.int32).spread(width)).value
+
+
+class Variable:
+    """A value that may differ from one turn of a loop to the next."""
+
+    def __init__(self, place: Any, initial: Lanes) -> None:
+        self._place, self._builder, self._dtype = place, initial.code, initial.dtype
+        self.set(initial)
+
+    def get(self) -> Lanes:
+        return Lanes(self._builder, self._builder.load(self._place), self._dtype)
+
+    def set(self, lanes: Lanes) -> None:
+        self._builder.store(lanes.value, self._place)
+
+
+def _masked(verb: str, dtype: np.dtype[Any], width: int) -> str:
+    return f"llvm.masked.{verb}.v{width}{'f' if dtype.kind == 'f' else 'i'}{8 * dtype.itemsize}.p0"
