@@ -15,14 +15,14 @@ from test_operations import assert_matches_numpy, results
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from kaldi_dbn.backend.bf16 import BF16, FP32
-from kaldi_dbn.backend.cpu import kernels, launch
-from kaldi_dbn.backend.cpu.backend import CpuBackend
-from kaldi_dbn.backend.cpu.jobs import Form, Layout
-from kaldi_dbn.backend.cpu.target import Target, compile_module, host
+from kaldi_dbn.backend.cpu import CpuBackend
+from kaldi_dbn.backend.native import kernels, launch
+from kaldi_dbn.backend.native.jobs import Form, Layout
+from kaldi_dbn.backend.native.target import Target, compile_module, host
 from kaldi_dbn.backend.numpy import formulas
 from kaldi_dbn.backend.operands import Activation, Epilogue
 
-COMPILED = "apply", "multiply", "update", "scale_by_sign", "drop"
+COMPILED = "apply", "multiply", "update", "scale_by_sign", "drop", "select_columns"
 OLDER = {"avx2": Target.of("haswell", "+avx,+avx2,+fma"), "sse2": Target.of("x86-64", "+sse2")}
 ARM = Target.of("neoverse-n1", "+neon")
 
@@ -67,8 +67,8 @@ def test_code_for_older_processors_matches_numpy(name, dtype, monkeypatch):
 def test_code_for_arm_compiles():
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
-    forms = Form(FP32, False), Epilogue(activation=Activation.SIGMOID)
-    module = kernels.product(ARM, Layout(FP32, True), formulas.finish, forms)
+    forms = Form(FP32, 2, False), Epilogue(activation=Activation.SIGMOID)
+    module = kernels.product(ARM, Layout(FP32, True, False), formulas.finish, forms)
     assert compile_module(module, ARM, "aarch64-linux-gnu").startswith(b"\x7fELF")
 
 
@@ -115,7 +115,7 @@ def test_blas_gets_its_threads_back():
 
 JOB = """
 import os, sys, numpy as np
-from kaldi_dbn.backend.cpu.backend import CpuBackend
+from kaldi_dbn.backend.cpu import CpuBackend
 ops, x, y = CpuBackend(), np.ones((512, 512), np.float32), np.ones((512, 512), np.float32)
 for _ in range(int(sys.argv[1])):
     ops.multiply(x, x, y)

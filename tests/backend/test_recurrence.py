@@ -62,7 +62,7 @@ def test_every_walk_fits_the_card(card, cells, outputs, bundles, item_bytes, dir
 def test_threads_change_no_bit(name, monkeypatch):
     monkeypatch.setattr("kaldi_dbn.backend.numpy.walks.LEAST_PRODUCTS", 1)
     alone, together = NumpyBackend(), NumpyBackend()
-    alone._threads.count, together._threads.count = 1, 3
+    alone.threads.count, together.threads.count = 1, 3
     np.testing.assert_equal(*(results(WALKS[name], ops, FP32, 8) for ops in (alone, together)))
 
 

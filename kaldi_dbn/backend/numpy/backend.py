@@ -15,13 +15,12 @@ from kaldi_dbn.backend.numpy.operands import (
     load,
     load_weights,
     now,
-    store,
     store_weights,
     workspace,
 )
 from kaldi_dbn.backend.numpy.packing import NumpyPacking
 from kaldi_dbn.backend.numpy.recurrence import NumpyRecurrence
-from kaldi_dbn.backend.numpy.selection import UNBUFFERED_ITEMS, select, terms_of
+from kaldi_dbn.backend.numpy.selection import select
 from kaldi_dbn.backend.operands import (
     PLAIN,
     Assessment,
@@ -47,22 +46,22 @@ class NumpyBackend(NumpyExchange, NumpyPacking, NumpyRecurrence):
         store_weights(parameter, weights)
 
     def softmax(self, x: Buffer, out: Buffer) -> None:
-        store(out, softmax(load(x), workspace(out)))
+        self.convert(softmax(load(x), workspace(out)), out)
 
     def discount_by_row_sum(self, x: Buffer, out: Buffer) -> None:
-        store(out, load(x) * (1 - load(x).sum(axis=1, keepdims=True)))
+        self.convert(load(x) * (1 - load(x).sum(axis=1, keepdims=True)), out)
 
     @np.errstate(all="ignore")
     def softmax_slope(self, errors: Buffer, y: Buffer, out: Buffer) -> None:
         errors, y = load(errors), load(y)
         centred = np.subtract(errors, np.vecdot(errors, y)[:, None], out=workspace(out))
-        store(out, np.multiply(centred, y, out=centred))
+        self.convert(np.multiply(centred, y, out=centred), out)
 
     @np.errstate(all="ignore")
     def divide_by_norms(self, x: Buffer, measured: Buffer, out: Buffer) -> None:
         measured = load(measured)
         scales = 1 / np.sqrt(np.vecdot(measured, measured))
-        store(out, np.multiply(load(x), scales[:, None], out=workspace(out)))
+        self.convert(np.multiply(load(x), scales[:, None], out=workspace(out)), out)
 
     def scale_by_sign(self, x: Buffer, signs: Buffer, positive: Any, negative: Any, out: Buffer) -> None:
         self.elementwise(out.shape, formulas.scale_by_sign, x, signs, positive, negative, out)
@@ -71,21 +70,20 @@ class NumpyBackend(NumpyExchange, NumpyPacking, NumpyRecurrence):
         drawn = self.draw(noise, out.shape, False)
         self.elementwise(out.shape, formulas.drop, x, np.array([[rate]], FP32), mask, out, drawn)
 
-    @np.errstate(all="ignore")
     def select_columns(
         self, x: Buffer, selection: Selection, out: Buffer, epilogue: Epilogue = PLAIN
     ) -> None:
-        sources, takes_maximum, keys, wanted = selection
+        sources, _, keys, wanted = selection
         frames = min(len(x), len(out))
-        width = out.size // frames // sources.shape[1]
-        values = workspace(out) if out.flags.c_contiguous else np.empty(out.shape, FP32)
-        inputs, outputs = (load(array).reshape(frames, -1, width) for array in (x, values))
-        matching = [] if keys is None else [load(each).reshape(frames, -1, width) for each in (keys, wanted)]
-        terms = terms_of(sources.tobytes(), len(sources))
-        np.setbufsize(UNBUFFERED_ITEMS)  # until errstate ends
-        for rows in cached_rows(frames, out.size // frames):
-            select(inputs[rows], terms, takes_maximum, outputs[rows], *(each[rows] for each in matching))
-        self.apply(values, out, epilogue)
+        shape = frames, -1, out.size // frames // sources.shape[1]
+        is_direct = out.flags.c_contiguous and (
+            out.dtype == FP32 or (len(sources) == 1 and epilogue is PLAIN)
+        )
+        values = out if is_direct else np.empty(out.shape, FP32)
+        matching = [] if keys is None else [keys.reshape(shape), wanted.reshape(shape)]
+        select(self, x.reshape(shape), selection, values.reshape(shape), *matching)
+        if epilogue is not PLAIN or not is_direct:
+            self.apply(values, out, epilogue)
 
     @np.errstate(all="ignore")
     def compare(
@@ -111,28 +109,30 @@ class NumpyBackend(NumpyExchange, NumpyPacking, NumpyRecurrence):
             for left, right in pairwise(targets.block_edges[0]):
                 entries_in_block = np.bincount(rows[(left <= ids) & (ids < right)], minlength=len(y))
                 y[entries_in_block == 0, left:right] = 0
-        store(errors, y)
+        self.convert(y, errors)
 
     @np.errstate(all="ignore")
     def assess(self, data: Buffer, model: Buffer, assessment: Assessment, tick: Tick) -> None:
         data, model = load(data), load(model)
         rate, momentum = assessment.schedule[0]
-        data_deviation, model_deviation = (data.std(), model.std()) if assessment.guarded else (0, 0)
+        data_deviation, model_deviation = (
+            (deviation(data), deviation(model)) if assessment.guarded else (0, 0)
+        )
         if model_deviation > 2 * data_deviation:
             rate = assessment.schedule[0, 0] = rate * 0.9
             assessment.rules[:] = Rule(gain=0, keep=data_deviation / model_deviation)
         else:
             rule = Rule(momentum=momentum, gain=rate / len(data), step=1)
             assessment.rules[:] = rule._replace(decay=-rate * assessment.l2_penalty), rule
-        assessment.log[now(tick)] = np.square(model - data).sum() / 2, data_deviation, model_deviation, rate
+        assessment.log[now(tick)] = energy(model - data) / 2, data_deviation, model_deviation, rate
 
     def gather_rows(self, source: Buffer, order: Buffer, tick: Tick, rows_per_tick: int, out: Buffer) -> None:
-        store(out, load(source[order[0, now(tick) * rows_per_tick :][: len(out)]]))
+        self.convert(source.take(order[0, now(tick) * rows_per_tick :][: len(out)], axis=0), out)
 
     def splice(self, x: Buffer, offsets: Buffer, bounds: Any, out: Buffer) -> None:
         first, last = (0, len(x) - 1) if bounds is None else (bounds[:, :1], bounds[:, 1:])
         rows = np.clip(np.arange(len(x))[:, None] + offsets, first, last)
-        store(out, load(x).take(rows, axis=0).reshape(out.shape))
+        self.convert(x.take(rows, axis=0).reshape(out.shape), out)
 
     def unsplice(self, errors: Buffer, offsets: Buffer, out: Buffer, bounds: Any = None) -> None:
         total, rows = np.zeros(out.shape, FP32), np.arange(len(out))
@@ -140,7 +140,7 @@ class NumpyBackend(NumpyExchange, NumpyPacking, NumpyRecurrence):
         for offset, part in zip(offsets[0], np.hsplit(load(errors), offsets.size), strict=True):
             inside = (first <= rows + offset) & (rows + offset <= last)
             total[rows[inside] + offset] += part[inside]
-        store(out, total)
+        self.convert(total, out)
 
     def advance(self, counters: Buffer, steps: int) -> None:
         counters += steps
@@ -156,14 +156,16 @@ class NumpyBackend(NumpyExchange, NumpyPacking, NumpyRecurrence):
         return np.array(sums)
 
 
-def cached_rows(rows: int, cols: int) -> list[slice]:
-    """Return runs of rows whose temporary arrays stay in the cache, and need no fresh pages."""
-    height = max(1, CACHED_ITEMS // 2 // cols)
-    return [slice(top, top + height) for top in range(0, rows, height)]
-
-
 @np.errstate(all="ignore")
 def softmax(x: Floats, out: Floats) -> Floats:
     np.exp(np.subtract(x, x.max(axis=1, keepdims=True), out=out), out=out)
     out *= 1 / out.sum(axis=1, keepdims=True)
     return out
+
+
+def energy(x: Floats) -> float:
+    return float(np.vecdot(x, x).sum())
+
+
+def deviation(x: Floats) -> Any:
+    return np.float32(np.sqrt(energy(x - x.mean()) / x.size))

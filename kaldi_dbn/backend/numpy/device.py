@@ -21,7 +21,7 @@ class HostDevice:
     has_bf16 = True  # emulated, to define what a GPU does
     fastest_operand = FP32
     batch_rows = 1024
-    transposes_constants = True  # BLAS packs W for `x @ W.T` faster if it lies in memory by columns
+    transposes_constants = False
 
     def zeros(self, rows: int, cols: int, dtype: DTypeLike = np.float32) -> Buffer:
         return np.zeros((rows, cols), dtype)

@@ -49,6 +49,14 @@ def finish(x: Floats, out: Buffer, epilogue: Epilogue, drawn: Floats | Seeds | N
         store(samples, x + _numbers(drawn) if is_gaussian else (x > _numbers(drawn)).astype(FP32))
 
 
+def accumulate(
+    combine: np.ufunc | None, total: Buffer, x: Buffer, keys: Any = None, wanted: Any = None
+) -> None:
+    """total = combine(total, x), or just x. Where a key is not the wanted one, x counts as zero."""
+    values = load(x) if keys is None else load(x) * (load(keys) == load(wanted))
+    store(total, combine(total, values) if combine else values)
+
+
 def scale_by_sign(x: Buffer, signs: Buffer, positive: Any, negative: Any, out: Buffer) -> None:
     plus, minus = (0 if factor is None else load(factor).view(np.int32) for factor in (positive, negative))
     factors: Any = (load(signs) >= 0) * (plus ^ minus) ^ minus  # np.where's branches would mispredict

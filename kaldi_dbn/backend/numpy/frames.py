@@ -3,21 +3,17 @@
 Each inner loop writes one array, since only such loops become vector instructions.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kaldi_dbn.backend.bf16 import Floats
-from kaldi_dbn.backend.numpy.jit import compiled, helper, inlined
+from kaldi_dbn.backend.numpy.jit import compiled, helper, inlined, traced
 from kaldi_dbn.backend.numpy.panels import PANEL, multiply_rows
 from kaldi_dbn.backend.recurrence import Lstm, LstmErrors, Rnn, RnnErrors
 
-ONE, TWO = np.float32(1), np.float32(2)
-LOG2_E = np.float32(math.log2(math.e))
-LN_2_HIGH, LN_2_LOW = np.float32(355 / 512), np.float32(math.log(2) - 355 / 512)
-TAYLOR = tuple(np.float32(1 / math.factorial(order)) for order in range(7, -1, -1))
+ONE = np.float32(1)
 
 
 class Walk(NamedTuple):
@@ -36,26 +32,7 @@ def clip(x: np.float32, limit: np.float32) -> np.float32:
     return limit if x > limit else -limit if x < -limit else x
 
 
-@inlined
-def exp(x: np.float32) -> np.float32:
-    x = clip(x, np.float32(80))
-    octaves = np.rint(x * LOG2_E)
-    rest, power = x - octaves * LN_2_HIGH - octaves * LN_2_LOW, np.float32(0)
-    for coefficient in TAYLOR:
-        power = power * rest + coefficient
-    # Adding this puts the biased exponent in the lowest bits.
-    exponent = np.float32(octaves + np.float32(2**23 + 127)).view(np.int32)
-    return power * np.int32(exponent << 23).view(np.float32)
-
-
-@inlined
-def sigmoid(x: np.float32) -> np.float32:
-    return ONE / (ONE + exp(-x))
-
-
-@inlined
-def tanh(x: np.float32) -> np.float32:
-    return TWO * sigmoid(TWO * x) - ONE
+sigmoid, tanh = traced(lambda x: 1 / (1 + np.exp(-x))), traced(np.tanh)
 
 
 @helper
@@ -124,13 +101,13 @@ def lstm_forward(walk: Walk, lstm: Lstm) -> None:
         copy(lstm.outputs[stream], r[n, : lstm.outputs.shape[1]])
     for step in range(walk.frames[0]):
         count = running(walk, step)
-        multiply_rows(r[:count], lstm.recurrent, z)
+        multiply_rows(r[:count], lstm.outputs.shape[1], lstm.recurrent, z)
         for n in range(count):
             row = walk.first_rows[n] + step * walk.stride
             before = lstm.cells[walk.top_rows + row - walk.stride if step else walk.streams[n]]
             cell_forward(lstm, lstm.gates[row], z[n], before, lstm.cells[walk.top_rows + row], m[n])
             keep(walk, m[n], lstm.hidden[row])
-        multiply_rows(m[:count], lstm.projection, r)
+        multiply_rows(m[:count], m.shape[1], lstm.projection, r)
         for n in range(count):
             keep(walk, r[n], lstm.outputs[walk.top_rows + walk.first_rows[n] + step * walk.stride])
 
@@ -171,13 +148,13 @@ def lstm_backward(walk: Walk, lstm: Lstm, errors: LstmErrors) -> None:
     dr = np.zeros((len(walk.streams), len(lstm.recurrent) * PANEL), np.float32)
     for step in range(walk.frames[0]):
         count = running(walk, step)
-        multiply_rows(d_gates[: count if step else 0], lstm.recurrent, dr)
+        multiply_rows(d_gates[: count if step else 0], 4 * cells, lstm.recurrent, dr)
         for n in range(count):
             row = walk.first_rows[n] + step * walk.stride
             for j in range(errors.given.shape[1]):
                 dr[n, j] += errors.given[row, j]
             keep(walk, dr[n], errors.outputs[row])
-        multiply_rows(dr[:count], lstm.projection, dm)
+        multiply_rows(dr[:count], errors.given.shape[1], lstm.projection, dm)
         for n in range(count):
             stream, row = walk.streams[n], walk.first_rows[n] + step * walk.stride
             c, totals = lstm.cells[walk.top_rows + row], errors.peepholes[stream]
@@ -195,7 +172,7 @@ def rnn_forward(walk: Walk, rnn: Rnn) -> None:
     y, z = np.zeros((2, len(walk.streams), len(rnn.recurrent) * PANEL), np.float32)
     for step in range(walk.frames[0]):
         count = running(walk, step)
-        multiply_rows(y[:count], rnn.recurrent, z)
+        multiply_rows(y[:count], rnn.sums.shape[1], rnn.recurrent, z)
         for n in range(count):
             row = walk.first_rows[n] + step * walk.stride
             for j in range(rnn.sums.shape[1]):
@@ -208,7 +185,7 @@ def rnn_backward(walk: Walk, rnn: Rnn, errors: RnnErrors) -> None:
     d_sums, dy = np.zeros((2, len(walk.streams), len(rnn.recurrent) * PANEL), np.float32)
     for step in range(walk.frames[0]):
         count = running(walk, step)
-        multiply_rows(d_sums[:count], rnn.recurrent, dy)
+        multiply_rows(d_sums[:count], rnn.sums.shape[1], rnn.recurrent, dy)
         for n in range(count):
             row = walk.first_rows[n] + step * walk.stride
             y = rnn.outputs[walk.top_rows + row]

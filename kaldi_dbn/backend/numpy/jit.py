@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import numba
-from numba.extending import register_jitable
+from numba.extending import intrinsic, register_jitable
 
+from kaldi_dbn.backend.bf16 import FP32
 from kaldi_dbn.backend.cache import cache_folder
+from kaldi_dbn.backend.native.lanes import Lanes
 from kaldi_dbn.log import log
 
 Parameters = ParamSpec("Parameters")
@@ -41,8 +43,9 @@ def compiled(function: Callable[Parameters, None]) -> Callable[Parameters, None]
 
 
 def _cache_for(function: Callable[..., None]) -> Path:
-    """Numba would miss a change to a helper in another file, so the name covers the function's folder."""
-    sources = sorted(Path(inspect.getfile(function)).parent.glob("*.py"))
+    """Numba would miss a change to a helper in another file, so the name covers their folders."""
+    folders = Path(inspect.getfile(function)).parent, Path(inspect.getfile(Lanes)).parent
+    sources = sorted(source for folder in folders for source in folder.glob("*.py"))
     return cache_folder() / "numba" / f"{zlib.crc32(b''.join(map(Path.read_bytes, sources))):08x}"
 
 
@@ -54,3 +57,12 @@ def helper(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """As `helper`, for one that a loop must absorb to become vector instructions. It may not allocate."""
     return register_jitable(forceinline=True, _nrt=False, **OPTIONS)(function)
+
+
+def traced(function: Callable[[Any], Any]) -> Any:
+    """Let compiled loops call a NumPy function of one float, in a form that becomes vector instructions."""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        return function(Lanes(builder, values[0], FP32)).value
+
+    return intrinsic(lambda _, x: (numba.float32(numba.float32), generate))

@@ -1,7 +1,8 @@
 """Matrix products, with the epilogues and updates that are fused to them."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,12 +15,22 @@ from kaldi_dbn.backend.numpy.operands import Buffer, load, seeds_of
 from kaldi_dbn.backend.numpy.threads import Threads
 from kaldi_dbn.backend.operands import PLAIN, Epilogue, MatrixUpdate, Noise, Product, Sampling, VectorUpdate
 
+if TYPE_CHECKING:
+    from kaldi_dbn.backend.native.launch import Launcher
+
 BF16_ONE, BF16_SIGN = 0x3F80, 0x8000
 
 
 class NumpyProducts(HostDevice):
     def __init__(self) -> None:
-        self._threads = Threads()
+        self.threads = Threads()
+
+    @cached_property
+    def launcher(self) -> "Launcher":
+        """Runs formulas as compiled code. It loads LLVM."""
+        from kaldi_dbn.backend.native.launch import Launcher
+
+        return Launcher(self.threads.count)
 
     @np.errstate(all="ignore")
     def elementwise(self, shape: tuple[int, ...], formula: Formula, *operands: Any) -> None:
@@ -29,7 +40,7 @@ class NumpyProducts(HostDevice):
     @np.errstate(all="ignore")
     def product(self, a: Buffer, b: Buffer, formula: Formula, *operands: Any) -> None:
         """Call a formula with `a @ b` before its other operands."""
-        with self._threads.blas_alone():
+        with self.threads.blas_alone():
             formula(load(a) @ load(b), *operands)
 
     def draw(self, noise: Noise, shape: tuple[int, ...], is_gaussian: bool) -> Floats | Seeds:
@@ -45,6 +56,11 @@ class NumpyProducts(HostDevice):
 
     def apply(self, x: Buffer, out: Buffer, epilogue: Epilogue = PLAIN) -> None:
         self.elementwise(out.shape, formulas.apply, x, out, *self._with_noise_drawn(epilogue))
+
+    def convert(self, x: Buffer, out: Buffer) -> None:
+        """out = x, which may be `out` itself."""
+        if x is not out:
+            self.elementwise(out.shape, formulas.accumulate, None, out, x)
 
     def multiply(self, a: Buffer, b: Buffer, out: Buffer, epilogue: Epilogue = PLAIN) -> None:
         self.product(a, b, formulas.finish, out, *self._with_noise_drawn(epilogue))

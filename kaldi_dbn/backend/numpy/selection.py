@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kaldi_dbn.backend.bf16 import Floats
-
-UNBUFFERED_ITEMS = 512  # NumPy copies a view whose runs are shorter than its buffer, by default 8192 items
+from kaldi_dbn.backend.numpy import formulas
+from kaldi_dbn.backend.numpy.operands import Buffer
+from kaldi_dbn.backend.numpy.products import NumpyProducts
+from kaldi_dbn.backend.operands import Selection
 
 
 class Term(NamedTuple):
@@ -26,34 +27,34 @@ class Term(NamedTuple):
             return cls(targets, sources, present[:0])
         return cls(slice(None), blocks.astype(np.intp), np.flatnonzero(blocks < 0))
 
-    def read(self, x: Floats, room: Floats | None = None) -> Floats:
+    def read(self, x: Buffer) -> Buffer:
         if isinstance(self.sources, slice):
             return x[:, self.sources]
-        values = x.take(self.sources, 1, room, mode="clip")
+        values = x.take(self.sources, 1, mode="clip")
         values[:, self.gaps] = 0
         return values
 
 
 @lru_cache(maxsize=256)
-def terms_of(sources: bytes, count: int) -> list[Term]:
+def _terms_of(sources: bytes, count: int) -> list[Term]:
     return [Term.of(blocks) for blocks in np.frombuffer(sources, np.int32).reshape(count, -1)]
 
 
 def select(
-    x: Floats, terms: list[Term], takes_maximum: bool, out: Floats, keys: Any = None, wanted: Any = None
+    ops: NumpyProducts, x: Buffer, selection: Selection, out: Buffer, keys: Any = None, wanted: Any = None
 ) -> None:
-    combine = np.maximum if takes_maximum else np.add
+    """`out` may be bf16 if there is only one term."""
+    terms = _terms_of(selection.sources.tobytes(), len(selection.sources))
+    if out[:, terms[0].targets].size < out.size:
+        out[...] = 0
     for term in terms:
-        is_first, total = term is terms[0], out[:, term.targets]
-        values = term.read(x, total if is_first else None)
+        combine = None if term is terms[0] else np.maximum if selection.takes_maximum else np.add
+        arrays = [out[:, term.targets], term.read(x)]
         if keys is not None:
-            values = values * (term.read(keys) == wanted[:, term.targets])
-        if not is_first:
-            combine(total, values, out=total)
-        elif values is not total:
-            if total.size < out.size:
-                out[...] = 0
-            total[...] = values
+            arrays += term.read(keys), wanted[:, term.targets]
+        if all(each.strides[1] == out.shape[2] * each.itemsize for each in arrays):  # the blocks touch
+            arrays = [each.reshape(len(out), -1) for each in arrays]
+        ops.elementwise(arrays[0].shape, formulas.accumulate, combine, *arrays)
 
 
 def _as_slice(indices: NDArray[Any]) -> slice | None:

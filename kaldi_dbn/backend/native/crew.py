@@ -6,7 +6,7 @@ from array import array
 from functools import cache
 from typing import Any
 
-from kaldi_dbn.backend.cpu import target
+from kaldi_dbn.backend.native import target
 
 SPINS = 2000  # about a millisecond: waking a thread takes as long as many a product
 SEMAPHORE_BYTES = 64
@@ -29,7 +29,7 @@ class Crew:
         self._helpers, self._lock = 0, threading.Lock()
 
     def run(
-        self, kernel: int, arguments: list[int], tasks: int, threads: int, scratch: int, size: int
+        self, kernel: int, arguments: list[int], tasks: int, threads: int, scratch: int = 0, size: int = 0
     ) -> None:
         """Do the tasks, each with `size` bytes of `scratch` to itself."""
         job = array("q", [kernel, tasks, threads - 1, scratch, size, *arguments])
@@ -47,8 +47,8 @@ def _write() -> Any:
     import numpy as np
     from llvmlite import ir
 
-    from kaldi_dbn.backend.cpu.code import INT32, INT64, Code
-    from kaldi_dbn.backend.cpu.lanes import Lanes, intrinsic
+    from kaldi_dbn.backend.native.code import INT32, INT64, Code
+    from kaldi_dbn.backend.native.lanes import Lanes, intrinsic
 
     def libc(code: Code, name: str, *addresses: Lanes) -> Lanes:
         return Lanes(
@@ -85,16 +85,16 @@ def _write() -> Any:
             task.set(claim(NEXT_TASK))
 
     module = ir.Module()
-    serve = Code(module, "serve", 1)
-    (board,) = serve.parameters
+    serve = Code(Code.start_function(module, "serve", 1))
+    (board,) = serve.parameters()
     for _ in serve.repeat(lambda: board != 0):
         wait(serve, board + START)
         work(serve, board)
         libc(serve, "sem_post", board + DONE)
     serve.builder.ret_void()
 
-    lead = Code(module, "lead", 2)
-    board, job = lead.parameters
+    lead = Code(Code.start_function(module, "lead", 2))
+    board, job = lead.parameters()
     for field, value in (JOB, job), (NEXT_TASK, lead.number(0)), (NEXT_SEAT, lead.number(0)):
         lead.store(board + field, value)
     helpers = lead.load(job + 16, np.int64)

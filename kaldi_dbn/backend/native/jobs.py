@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 WORD = 4  # bytes: a float, or two bf16 numbers that are neighbours in depth
+UNROLLED = 4  # lines of a panel that a product takes at once
 
 
 class Grid(NamedTuple):
@@ -24,6 +25,7 @@ class Factor(NamedTuple):
     pitch: Any
     depth: Any
     width: Any
+    words: Any  # the lines of its panels
 
 
 class Layout(NamedTuple):
@@ -31,12 +33,14 @@ class Layout(NamedTuple):
 
     dtype: np.dtype[Any]
     runs_in_depth: bool
+    in_pairs: bool  # whether a word of a panel holds two numbers
 
 
 class Form(NamedTuple):
-    """What code for an operand of a formula depends on. Its address and pitch follow at run time."""
+    """What code for an operand of a formula depends on. Its address and pitches follow at run time."""
 
     dtype: np.dtype[Any]
+    axes: int
     is_column: bool
 
 

@@ -61,7 +61,7 @@ def compile_module(module: Any, target: Target, triple: str = "") -> bytes:
 
 def load(target: Target, name: str, key: object, write: Callable[[], Any]) -> Callable[[str], int]:
     """Return a look-up of the addresses in the module that `write` gives. They hold for good."""
-    binary = cached(f"{name}.o", (_build_digest(), target, key), lambda: compile_module(write(), target))
+    binary = cached(f"{name}.o", (build_digest(), target, key), lambda: compile_module(write(), target))
     engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(target))
     engine.add_object_file(binding.ObjectFileRef.from_data(binary))
     engine.finalize_object()
@@ -79,7 +79,7 @@ def _machine(target: Target, triple: str = "") -> Any:
 
 
 @cache
-def _build_digest() -> tuple[int, str]:
+def build_digest() -> tuple[int, str]:
     backend = Path(__file__).parent.parent
-    sources = sorted([*backend.glob("*.py"), *backend.glob("cpu/*.py"), *backend.glob("numpy/*.py")])
+    sources = sorted([*backend.glob("*.py"), *backend.glob("native/*.py"), *backend.glob("numpy/*.py")])
     return zlib.crc32(b"".join(map(Path.read_bytes, sources))), llvmlite.__version__

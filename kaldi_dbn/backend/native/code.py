@@ -7,20 +7,25 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import DTypeLike
 
-from kaldi_dbn.backend.cpu.lanes import Lanes, intrinsic, llvm_type
+from kaldi_dbn.backend.native.lanes import Lanes, intrinsic, llvm_type
 
 INT32, INT64, POINTER = ir.IntType(32), ir.IntType(64), ir.PointerType()
 
 
 class Code:
-    """The function `name(*parameters)`, which returns nothing. Integers and addresses are 64 bits wide."""
+    """Integers and addresses are 64 bits wide."""
 
-    def __init__(self, module: Any, name: str, parameters: int) -> None:
-        self.function = ir.Function(module, ir.FunctionType(ir.VoidType(), [INT64] * parameters), name)
-        self._variables = ir.IRBuilder(self.function.append_basic_block())
-        self.builder = ir.IRBuilder(self.function.append_basic_block())
-        self._variables.position_before(self._variables.branch(self.builder.block))
-        self.parameters = [Lanes(self.builder, each, np.int64) for each in self.function.args]
+    def __init__(self, builder: Any) -> None:
+        self.builder = builder
+
+    @staticmethod
+    def start_function(module: Any, name: str, parameters: int) -> Any:
+        """Return the builder of a new function, which takes integers and returns nothing."""
+        function = ir.Function(module, ir.FunctionType(ir.VoidType(), [INT64] * parameters), name)
+        return ir.IRBuilder(function.append_basic_block())
+
+    def parameters(self) -> list[Lanes]:
+        return [Lanes(self.builder, each, np.int64) for each in self.builder.function.args]
 
     def number(self, value: Any, dtype: DTypeLike = np.int64, width: int = 1) -> Lanes:
         if isinstance(value, Lanes):
@@ -28,16 +33,16 @@ class Code:
         return Lanes(self.builder, llvm_type(np.dtype(dtype), width)(value), dtype)
 
     def variable(self, initial: Lanes) -> "Variable":
-        return Variable(self._variables.alloca(initial.value.type), initial)
+        kind = initial.value.type
+        with self.builder.goto_entry_block():
+            place = self.builder.alloca(kind)
+        return Variable(place, initial)
 
     def room(self, size: int) -> Lanes:
-        """Return the address of that many bytes on the stack."""
-        place = self._variables.alloca(ir.IntType(8), size)
+        """Return the address of that many bytes on the stack. Call this outside loops."""
+        place = self.builder.alloca(ir.IntType(8), size)
         place.align = 64
-        return self.address(place)
-
-    def address(self, pointer: Any) -> Lanes:
-        return Lanes(self.builder, self.builder.ptrtoint(pointer, INT64), np.int64)
+        return Lanes(self.builder, self.builder.ptrtoint(place, INT64), np.int64)
 
     def pointer(self, address: Lanes) -> Any:
         return self.builder.inttoptr(address.value, POINTER)
@@ -95,7 +100,7 @@ class Variable:
     """A value that may differ from one turn of a loop to the next."""
 
     def __init__(self, place: Any, initial: Lanes) -> None:
-        self._place, self._builder, self._dtype = place, initial.code, initial.dtype
+        self._place, self._builder, self._dtype = place, initial.builder, initial.dtype
         self.set(initial)
 
     def get(self) -> Lanes:

@@ -36,10 +36,12 @@ def llvm_type(dtype: np.dtype[Any], width: int) -> Any:
     return ir.VectorType(item, width) if width > 1 else item
 
 
-def intrinsic(code: Any, name: str, result: Any, *arguments: Any) -> Any:
+def intrinsic(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     """Call a function of LLVM's or of the C library."""
     signature = ir.FunctionType(result, [each.type for each in arguments])
-    return code.call(code.module.globals.get(name) or ir.Function(code.module, signature, name), arguments)
+    return builder.call(
+        builder.module.globals.get(name) or ir.Function(builder.module, signature, name), arguments
+    )
 
 
 @dataclass
@@ -52,46 +54,48 @@ class Register:
 class Lanes(NDArrayOperatorsMixin):
     """`width` numbers of one type, or a scalar. Types mix by NumPy's rules."""
 
-    def __init__(self, code: Any, value: Any, dtype: DTypeLike) -> None:
-        self.code, self.dtype = code, np.dtype(dtype)
+    def __init__(self, builder: Any, value: Any, dtype: DTypeLike) -> None:
+        self.builder, self.dtype = builder, np.dtype(dtype)
         self.register = value if isinstance(value, Register) else Register(value)
         self.width: int = getattr(self.register.value.type, "count", 1)
 
     @property
     def value(self) -> Any:
-        return self.code.bitcast(self.register.value, llvm_type(self.dtype, self.width))
+        return self.builder.bitcast(self.register.value, llvm_type(self.dtype, self.width))
 
     def view(self, dtype: DTypeLike) -> "Lanes":
-        return Lanes(self.code, self.register, dtype)
+        return Lanes(self.builder, self.register, dtype)
 
     def astype(self, dtype: DTypeLike) -> "Lanes":
         """Convert an integer or a truth value."""
         dtype, is_signed = np.dtype(dtype), self.dtype.kind == "i"
         if dtype == FP32:
-            convert = self.code.sitofp if is_signed else self.code.uitofp
+            convert = self.builder.sitofp if is_signed else self.builder.uitofp
         elif dtype.itemsize < self.dtype.itemsize:
-            convert = self.code.trunc
+            convert = self.builder.trunc
         else:
-            convert = self.code.sext if is_signed else self.code.zext
-        return Lanes(self.code, convert(self.value, llvm_type(dtype, self.width)), dtype)
+            convert = self.builder.sext if is_signed else self.builder.zext
+        return Lanes(self.builder, convert(self.value, llvm_type(dtype, self.width)), dtype)
 
     def like(self, other: Any, dtype: DTypeLike | None = None) -> "Lanes":
         """Return other lanes, or a constant in as many lanes as these, in the given type or in this one."""
         dtype = np.dtype(dtype or self.dtype)
         if isinstance(other, Lanes):
             return other.astype(dtype)
-        return Lanes(self.code, llvm_type(dtype, self.width)(dtype.type(other).item()), dtype)
+        return Lanes(self.builder, llvm_type(dtype, self.width)(dtype.type(other).item()), dtype)
 
     def spread(self, width: int) -> "Lanes":
         """Return a scalar in every lane."""
-        vector = self.code.insert_element(llvm_type(self.dtype, width)(None), self.value, ir.IntType(32)(0))
-        return Lanes(self.code, vector, self.dtype).shuffled(self, [0] * width)
+        vector = self.builder.insert_element(
+            llvm_type(self.dtype, width)(None), self.value, ir.IntType(32)(0)
+        )
+        return Lanes(self.builder, vector, self.dtype).shuffled(self, [0] * width)
 
     def shuffled(self, other: "Lanes", picks: list[int]) -> "Lanes":
         """Return the lanes at these places of self followed by other."""
         second = other.value if other.width > 1 else self.value
         order = ir.VectorType(ir.IntType(32), len(picks))(picks)
-        return Lanes(self.code, self.code.shuffle_vector(self.value, second, order), self.dtype)
+        return Lanes(self.builder, self.builder.shuffle_vector(self.value, second, order), self.dtype)
 
     def __bool__(self) -> bool:
         raise TypeError("a compiled formula cannot branch on a number")
@@ -104,6 +108,8 @@ class Lanes(NDArrayOperatorsMixin):
             return self.like(0, arguments[1])
         if function is np.copyto:
             return arguments[0].__setitem__(..., arguments[1])
+        if function is np.where:
+            return select(arguments[0], arguments[2].like(arguments[1]), arguments[2])
         return NotImplemented
 
     def __array_ufunc__(self, ufunc: Any, _: Any, *inputs: Any, **options: Any) -> "Lanes":
@@ -116,22 +122,22 @@ class Lanes(NDArrayOperatorsMixin):
 
 
 def _instruction(ufunc: Any, a: Lanes, b: Lanes) -> Lanes:
-    code, kind = a.code, "fiu".find(a.dtype.kind)
+    builder, kind = a.builder, "fiu".find(a.dtype.kind)
     if ufunc in INSTRUCTIONS:
-        return Lanes(code, getattr(code, INSTRUCTIONS[ufunc][kind])(a.value, b.value), a.dtype)
-    of_floats = code.fcmp_unordered if ufunc is np.not_equal else code.fcmp_ordered
-    compare = (of_floats, code.icmp_signed, code.icmp_unsigned)[kind]
-    return Lanes(code, compare(COMPARISONS[ufunc], a.value, b.value), bool)
+        return Lanes(builder, getattr(builder, INSTRUCTIONS[ufunc][kind])(a.value, b.value), a.dtype)
+    of_floats = builder.fcmp_unordered if ufunc is np.not_equal else builder.fcmp_ordered
+    compare = (of_floats, builder.icmp_signed, builder.icmp_unsigned)[kind]
+    return Lanes(builder, compare(COMPARISONS[ufunc], a.value, b.value), bool)
 
 
 def select(condition: Lanes, a: Lanes, b: Lanes) -> Lanes:
-    return Lanes(a.code, a.code.select(condition.value, a.value, b.value), a.dtype)
+    return Lanes(a.builder, a.builder.select(condition.value, a.value, b.value), a.dtype)
 
 
 def multiply_add(a: Lanes, b: Any, c: Any) -> Lanes:
     name = f"llvm.fmuladd.v{a.width}f32" if a.width > 1 else "llvm.fmuladd.f32"
     return Lanes(
-        a.code, intrinsic(a.code, name, a.value.type, a.value, a.like(b).value, a.like(c).value), FP32
+        a.builder, intrinsic(a.builder, name, a.value.type, a.value, a.like(b).value, a.like(c).value), FP32
     )
 
 
@@ -160,8 +166,8 @@ def log(x: Any) -> Any:
 
 COMPOSITES: dict[Any, Callable[..., Lanes]] = {
     np.negative: lambda x: operator.sub(-0.0, x),
-    np.minimum: lambda x, limit: select(x > limit, limit, x),  # a NaN in x stays
-    np.maximum: lambda x, limit: select(x < limit, limit, x),
+    np.minimum: lambda x, limit: select((x > limit) | (limit != limit), limit, x),
+    np.maximum: lambda x, limit: select((x < limit) | (limit != limit), limit, x),
     np.sign: lambda x: x.like(x > 0) - (x < 0),
     np.exp: exp,
     np.log: log,

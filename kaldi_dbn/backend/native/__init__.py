@@ -1,0 +1,1 @@
+"""Machine code for the CPU, written through LLVM: products, and NumPy formulas traced into them."""
