@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from kaldi_dbn.backend.bf16 import Floats
+from kaldi_dbn.data.checks import checked_utterances
 from kaldi_dbn.ese.host import HostNetwork
 from kaldi_dbn.io.tables import MATRIX, TableReader
 from kaldi_dbn.nnet.component import Component
-from kaldi_dbn.nnet.inference import checked_utterances
 
 BATCH_FRAMES = 8192
 

@@ -8,12 +8,12 @@ from itertools import chain
 import numpy as np
 
 from kaldi_dbn.backend.bf16 import Floats
+from kaldi_dbn.data.checks import checked_utterances
 from kaldi_dbn.ese.fixed_point import Shorts
 from kaldi_dbn.ese.host import Entrance, Exit
 from kaldi_dbn.ese.program import Block, Engine
 from kaldi_dbn.io.tables import TableReader
 from kaldi_dbn.io.writer import TableWriter
-from kaldi_dbn.nnet.inference import checked_utterances
 from kaldi_dbn.progress import progress
 
 BLOCK_FRAMES, FEWEST_STEPS = 4096, 16
