@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 WORD = 4  # bytes: a float, or two bf16 numbers that are neighbours in depth
-UNROLLED = 4  # lines of a panel that a product takes at once
 
 
 class Grid(NamedTuple):

@@ -11,7 +11,7 @@ from llvmlite import ir
 
 from kaldi_dbn.backend.bf16 import FP32
 from kaldi_dbn.backend.native.code import Code
-from kaldi_dbn.backend.native.jobs import UNROLLED, WORD, Factor, Form, Grid, Layout, replace_leaves
+from kaldi_dbn.backend.native.jobs import WORD, Factor, Form, Grid, Layout, replace_leaves
 from kaldi_dbn.backend.native.lanes import Lanes
 from kaldi_dbn.backend.native.packer import Packer
 from kaldi_dbn.backend.native.target import Target
@@ -75,27 +75,6 @@ class Formula:
             yield form, start if form.is_column else start + col * form.dtype.itemsize
 
 
-class Lookahead:
-    """Fetches, a cache line at a time, the block of a factor that this thread will probably pack next."""
-
-    def __init__(self, task: Task, factor: Factor, layout: Layout, threads: Lanes) -> None:
-        size, cols = layout.dtype.itemsize, task.right - task.left
-        runs, length = (cols, factor.depth) if layout.runs_in_depth else (factor.depth, cols)
-        start = factor.address + (task.left + threads * cols) * (
-            factor.pitch if layout.runs_in_depth else size
-        )
-        self._task, self._pitch, self._length = task, factor.pitch, length * size
-        self._run, self._offset = task.variable(start), task.variable(task.number(0))
-        self._last_run = start + (runs - 1) * factor.pitch
-
-    def step(self) -> None:
-        run, offset = self._run.get(), self._offset.get()
-        self._task.prefetch(run + offset)
-        is_over = offset >= self._length
-        self._offset.set(np.where(is_over, 0, offset + CACHE_LINE))  # type: ignore[arg-type]
-        self._run.set(np.minimum(run + is_over * self._pitch, self._last_run))
-
-
 def elementwise(target: Target, function: Callable[..., None], forms: tuple[Any, ...]) -> Any:
     """For arrays of rows by columns, or of rows by blocks by columns."""
     task = Task(target)
@@ -119,10 +98,9 @@ def panels(target: Target, layout: Layout, width: int) -> Any:
 def product(target: Target, layout: Layout, function: Callable[..., None], forms: tuple[Any, ...]) -> Any:
     """Packs a block of the right factor, which stays in the cache while the left one's panels pass by."""
     task, height, width = Task(target), target.rows, target.cols
-    factor, (packed, threads) = Factor(*task.take(len(Factor._fields))), task.take(2)
+    factor, (packed,) = Factor(*task.take(len(Factor._fields))), task.take(1)
     formula, sums, words = Formula(task, function, forms), task.room(height * width * WORD), factor.words
     Packer(task, factor, layout, width, target.lanes).pack(task.left, task.right, task.scratch)
-    lookahead = Lookahead(task, factor, layout, threads)
     for top in task.range(task.top, task.bottom, height):
         for left in task.range(task.left, task.right, width):
             bottom, right = np.minimum(top + height, task.bottom), np.minimum(left + width, task.right)
@@ -130,10 +108,8 @@ def product(target: Target, layout: Layout, function: Callable[..., None], forms
                 formula.prefetch(row, left, width)
             a, b = packed + top * words * WORD, task.scratch + (left - task.left) * words * WORD
             tile = Tile(task, target, height, layout.in_pairs)
-            for first in task.range(0, words, UNROLLED):
-                lookahead.step()
-                for word in (first + i for i in range(UNROLLED)):
-                    tile.add([a + (word * height + i) * WORD for i in range(height)], b + word * width * WORD)
+            for word in task.range(0, words):
+                tile.add([a + (word * height + i) * WORD for i in range(height)], b + word * width * WORD)
             tile.store(sums, width * WORD)
             for row in task.range(top, bottom):
                 for col in task.range(left, right, target.lanes):

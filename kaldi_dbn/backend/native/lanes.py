@@ -108,8 +108,6 @@ class Lanes(NDArrayOperatorsMixin):
             return self.like(0, arguments[1])
         if function is np.copyto:
             return arguments[0].__setitem__(..., arguments[1])
-        if function is np.where:
-            return select(arguments[0], arguments[2].like(arguments[1]), arguments[2])
         return NotImplemented
 
     def __array_ufunc__(self, ufunc: Any, _: Any, *inputs: Any, **options: Any) -> "Lanes":

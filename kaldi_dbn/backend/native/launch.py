@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from kaldi_dbn.backend.bf16 import BF16, FP32, Floats
 from kaldi_dbn.backend.native.crew import crew
-from kaldi_dbn.backend.native.jobs import UNROLLED, WORD, Factor, Form, Grid, Layout, replace_leaves
+from kaldi_dbn.backend.native.jobs import WORD, Factor, Form, Grid, Layout, replace_leaves
 from kaldi_dbn.backend.native.target import Target, host, load
 
 Buffer = NDArray[Any]
 
-BLOCK_BYTES = 256 << 10  # of a right factor: two of them fit a small second-level cache
+BLOCK_BYTES = 256 << 10  # of a right factor: half of a small second-level cache
 TASKS_PER_THREAD = 4  # so that the threads end at about the same time
 LEAST_ROWS = 64  # of a task, to make up for packing its block
 THREAD_PRODUCTS, THREAD_ITEMS = 1 << 20, 1 << 14  # the least work that is worth a thread
@@ -49,7 +49,7 @@ class Launcher:
         packed = blocks + threads * width * col_bytes
         self._pack(*_factor(a.T, layout.in_pairs), target.rows, packed)
         forms, arrays = _describe(operands, (rows, cols))
-        grid, arguments = Grid(rows, cols, height, width), [*factor, packed, threads, *arrays]
+        grid, arguments = Grid(rows, cols, height, width), [*factor, packed, *arrays]
         self._run(("product", layout, formula, forms), grid, arguments, threads, blocks, width * col_bytes)
 
     def panels(self, matrix: Buffer) -> Floats:
@@ -99,7 +99,7 @@ def _factor(matrix: Buffer, in_pairs: bool) -> tuple[Layout, Factor]:
     (depth, width), (down, across) = matrix.shape, matrix.strides
     runs_in_depth = across != matrix.itemsize and width > 1
     assert not runs_in_depth or down == matrix.itemsize or depth == 1, "a factor needs runs of neighbours"
-    words = _rounded(-(-depth // (1 + in_pairs)), UNROLLED)
+    words = -(-depth // (1 + in_pairs))
     factor = Factor(matrix.ctypes.data, across if runs_in_depth else down, depth, width, words)
     return Layout(matrix.dtype, runs_in_depth, in_pairs), factor
 

@@ -101,13 +101,13 @@ def lstm_forward(walk: Walk, lstm: Lstm) -> None:
         copy(lstm.outputs[stream], r[n, : lstm.outputs.shape[1]])
     for step in range(walk.frames[0]):
         count = running(walk, step)
-        multiply_rows(r[:count], lstm.outputs.shape[1], lstm.recurrent, z)
+        multiply_rows(r[:count], lstm.recurrent, z)
         for n in range(count):
             row = walk.first_rows[n] + step * walk.stride
             before = lstm.cells[walk.top_rows + row - walk.stride if step else walk.streams[n]]
             cell_forward(lstm, lstm.gates[row], z[n], before, lstm.cells[walk.top_rows + row], m[n])
             keep(walk, m[n], lstm.hidden[row])
-        multiply_rows(m[:count], m.shape[1], lstm.projection, r)
+        multiply_rows(m[:count], lstm.projection, r)
         for n in range(count):
             keep(walk, r[n], lstm.outputs[walk.top_rows + walk.first_rows[n] + step * walk.stride])
 
@@ -148,13 +148,13 @@ def lstm_backward(walk: Walk, lstm: Lstm, errors: LstmErrors) -> None:
     dr = np.zeros((len(walk.streams), len(lstm.recurrent) * PANEL), np.float32)
     for step in range(walk.frames[0]):
         count = running(walk, step)
-        multiply_rows(d_gates[: count if step else 0], 4 * cells, lstm.recurrent, dr)
+        multiply_rows(d_gates[: count if step else 0], lstm.recurrent, dr)
         for n in range(count):
             row = walk.first_rows[n] + step * walk.stride
             for j in range(errors.given.shape[1]):
                 dr[n, j] += errors.given[row, j]
             keep(walk, dr[n], errors.outputs[row])
-        multiply_rows(dr[:count], errors.given.shape[1], lstm.projection, dm)
+        multiply_rows(dr[:count], lstm.projection, dm)
         for n in range(count):
             stream, row = walk.streams[n], walk.first_rows[n] + step * walk.stride
             c, totals = lstm.cells[walk.top_rows + row], errors.peepholes[stream]
@@ -172,7 +172,7 @@ def rnn_forward(walk: Walk, rnn: Rnn) -> None:
     y, z = np.zeros((2, len(walk.streams), len(rnn.recurrent) * PANEL), np.float32)
     for step in range(walk.frames[0]):
         count = running(walk, step)
-        multiply_rows(y[:count], rnn.sums.shape[1], rnn.recurrent, z)
+        multiply_rows(y[:count], rnn.recurrent, z)
         for n in range(count):
             row = walk.first_rows[n] + step * walk.stride
             for j in range(rnn.sums.shape[1]):
@@ -185,7 +185,7 @@ def rnn_backward(walk: Walk, rnn: Rnn, errors: RnnErrors) -> None:
     d_sums, dy = np.zeros((2, len(walk.streams), len(rnn.recurrent) * PANEL), np.float32)
     for step in range(walk.frames[0]):
         count = running(walk, step)
-        multiply_rows(d_sums[:count], rnn.sums.shape[1], rnn.recurrent, dy)
+        multiply_rows(d_sums[:count], rnn.recurrent, dy)
         for n in range(count):
             row = walk.first_rows[n] + step * walk.stride
             y = rnn.outputs[walk.top_rows + row]

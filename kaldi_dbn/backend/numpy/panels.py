@@ -40,8 +40,9 @@ whole_tile, four_rows, two_rows, one_row = map(tile_of, (TILE_ROWS, 4, 2, 1))
 
 
 @helper
-def multiply_rows(x: Floats, depth: int, panels: Floats, out: Floats) -> None:
-    """out = the first `depth` columns of x @ the panels, whose padding `out` has room for."""
+def multiply_rows(x: Floats, panels: Floats, out: Floats) -> None:
+    """out = x @ the panels, whose padding `out` has room for."""
+    depth = panels.shape[1]
     for first in range(0, len(x), BLOCK_ROWS):
         for panel in range(len(panels)):
             top, end = first, min(first + BLOCK_ROWS, len(x))
