@@ -34,6 +34,10 @@ from kaldi_dbn.io.tables import MATRIX, POSTERIOR, TableReader
 SHORT_UTTERANCES, SHORT_LENGTH = 100_000, 10
 SOFT_CLASSES, MOST_PAIRS = 32, 6
 DECODED_UTTERANCES = 100
+# A child's peak starts at its parent's, so a small process stands between.
+PEAK_MEMORY = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr)"""
 
 
 def fastest(shop: Workshop, *commands: list[str], runs: int = 3) -> list[float]:
@@ -143,10 +147,42 @@ def report_tables(shop: Workshop, scale: float) -> None:
             report_table(corpus, f"Compressed, {size}", "ark:compressed.ark")
             report_table(corpus, f"Soft posteriors, {size}", "ark:feats.ark", "ark:soft.ark")
             report_table(corpus, f"The same as text, {size}", "ark:feats.ark", "ark:soft.txt")
+        report_growth(usual)
+
+
+def report_growth(shop: Workshop) -> None:
+    """List the corpus once and ten times over, under new keys, and pipe it in as Kaldi's scripts do."""
+    tiny, alignments = shop.model(layer(40, SOFT_CLASSES, "<Softmax>")), shop.targets(SOFT_CLASSES)
+    run_kaldi(shop, "copy-post", alignments, "ark,scp:post.ark,post.scp")
+    print_heading("Tool, on a tiny network", "Frames", "Seconds", "Peak memory, MB")
+    for times in 1, 10:
+        for name in "feats", "post":
+            lines = (shop.folder / f"{name}.scp").read_text().splitlines(True)
+            (shop.folder / f"all-{name}.scp").write_text(
+                "".join(f"{n}{line}" for n in range(times) for line in lines)
+            )
+        features, targets = (
+            f"{shop.kaldi}/copy-{name} scp:all-{name}.scp ark:- |" for name in ("feats", "post")
+        )
+        runs = {
+            "nnet-train-frmshuff": [f"ark:{features}", f"ark:{targets}", tiny, "out"],
+            "nnet-train-frmshuff, targets with s,cs": [f"ark:{features}", f"ark,s,cs:{targets}", tiny, "out"],
+            "rbm-train-cd1-frmshuff": [
+                "--learn-rate=0.001",
+                shop.model(rbm(40, 32)),
+                f"ark:{features}",
+                "out",
+            ],
+            "nnet-forward": [tiny, f"ark:{features}", "ark:/dev/null"],
+        }
+        for name, arguments in runs.items():
+            tool = str(OURS / name.partition(",")[0])
+            seconds, log = shop.run([sys.executable, "-c", PEAK_MEMORY, tool, "--use-gpu=no", *arguments])
+            print_row(name, f"{times * shop.frames:,}", f"{seconds:.1f}", int(log.split()[-1]) >> 10)
 
 
 def report_host(shop: Workshop, table_scale: float = 1) -> None:
-    """Print four Markdown tables. The last makes corpora of its own, whatever the shop's size."""
+    """Print five Markdown tables. The last two make corpora of their own, whatever the shop's size."""
     report_start_up(shop)
     report_models(shop)
     report_decoding_job(shop)

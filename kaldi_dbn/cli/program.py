@@ -30,6 +30,14 @@ class Subcommands(click.Group):
         command: click.Command = import_module(module).command
         return command
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Wrap the summaries, which click would cut short."""
+        commands = {name: import_module(module).command for name, module in sorted(_modules().items())}
+        with formatter.section("Commands"):
+            formatter.write_dl(
+                [(name, each.get_short_help_str(sys.maxsize)) for name, each in commands.items()]
+            )
+
 
 @click.group(cls=Subcommands)
 @click.version_option(__version__)

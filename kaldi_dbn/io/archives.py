@@ -9,6 +9,7 @@ from kaldi_dbn.io.inputs import Input, decode, excerpt
 from kaldi_dbn.io.objects import BINARY_HEADER
 
 MAX_KEY_BYTES = 4096
+_GZIP = b"\x1f\x8b"
 _KEY = re.compile(rb"\s*+([^\x00-\x20]{0,%d}+)([ \t]?)" % MAX_KEY_BYTES)
 _SOUND_KEY = re.compile(rb"\s*+([^\x00-\x20\[]{1,%d}+) (?!\Z)" % MAX_KEY_BYTES)
 
@@ -41,6 +42,8 @@ def _read_key(stream: Input) -> bytes:
     following = stream.peek()
     if key == b"[" or (not separator and (key == b"[]" or (not key and stream.peek(2) == BINARY_HEADER))):
         raise stream.error("this is a bare matrix or other single object, not an archive with keys")
+    if not key and stream.peek(2) == _GZIP:
+        raise stream.error("this is compressed with gzip: read it as 'ark:gunzip -c FILE |'")
     if key and not following:
         raise stream.error(f"cut short {'after' if separator else 'in'} the key {excerpt(key)}")
     if not separator and len(key) == MAX_KEY_BYTES:

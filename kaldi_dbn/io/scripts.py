@@ -22,6 +22,7 @@ _BATCH_BYTES = 256 << 10
 _MAX_OPEN_ARCHIVES = 64
 _ROW_TOLERANCE = 3  # segment times are rounded, so a range may end a little late
 _PLACE_AND_RANGES = re.compile(rb"(.*[^\]])\[([^\[\]]*+)\]")
+_ARCHIVE_START = re.compile(rb"\S++ \0B")
 _RANGE = re.compile(rb"(\d{1,10}):(\d{1,10})|:")
 
 
@@ -46,6 +47,8 @@ class Script:
     def batches(self) -> Iterator[Iterator[list[bytes]]]:
         """Yield as many lines at a time as have arrived."""
         self._input.skip_byte_order_mark(warn=True)
+        if _ARCHIVE_START.match(self._input.data, self._input.at):
+            raise self._input.error("this is an archive, not a script: read it with 'ark:'")
         for lines in self._input.line_batches():
             fields = [line.rstrip().split(None, 1) for line in lines]
             if min(map(len, fields)) < 2:

@@ -11,6 +11,7 @@ from kaldi_dbn.io.inputs import Blame, Input, excerpt
 Real = TypeVar("Real", bound=np.floating[Any])
 
 _OPENING = re.compile(rb"\s*+(\[?)")
+_PLACE = re.compile(rb".{1,4096}:\d")
 LOADTXT_BLANKS = b"\x1c\x1d\x1e\x1f"  # that are none to Kaldi
 
 
@@ -21,7 +22,8 @@ def open_bracket(stream: Input, what: str) -> None:
         rest = stream.data[stream.at : stream.at + 41].split()
         if not rest:
             raise stream.error(f"cut short: expected {what}")
-        raise stream.error(f"expected {what}, starting with '[', but found {excerpt(rest[0])}")
+        hint = "; if this is a script, read it with 'scp:'" if _PLACE.match(stream.data, stream.at) else ""
+        raise stream.error(f"expected {what}, starting with '[', but found {excerpt(rest[0])}{hint}")
 
 
 def read_bracketed_lines(stream: Input) -> tuple[bytes, bool]:

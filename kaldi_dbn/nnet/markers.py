@@ -19,6 +19,7 @@ OTHER_FILES = {
     "<numcomponents>": "an nnet2 model",
     "<nnet3>": "an nnet3 model",
     "<transitionmodel>": "an nnet2, nnet3 or GMM model, or a transition model",
+    "kdbn-ese": "a packed model (ese-forward runs it, and ese-to-nnet unpacks it)",
     "<nnetproto>": "a prototype (nnet-initialize makes a model from it)",
 }
 
@@ -30,8 +31,9 @@ def component_class(marker: str) -> type[Component]:
         return _classes()[key]
     if key in UNSUPPORTED:
         raise KaldiError(f"{marker} is not supported; use Kaldi's own tools for this network")
-    if key in OTHER_FILES:
-        raise KaldiError(f"this is {OTHER_FILES[key]}, not an nnet1 model")
+    for start, what in OTHER_FILES.items():
+        if key.startswith(start):
+            raise KaldiError(f"this is {what}, not an nnet1 model")
     known = " ".join(sorted({kind.marker for kind in _classes().values()}))
     raise KaldiError(f"{marker[:60]!r} is not a known nnet1 component; those are {known}")
 

@@ -228,6 +228,8 @@ def test_a_false_header_allocates_nothing(kind, header, rspecifier):
         (MATRIX, b"a PKL\x80\x04N.", "found 'PKL"),
         (MATRIX, b"a" * 5000 + b" [ ]", "over the limit"),
         (MATRIX, b"a [ ]\n\0\0\0\0", "expected a key"),
+        (MATRIX, b"a my feats.ark:2\n", "read it with 'scp:'"),
+        (MATRIX, b"\x1f\x8b\x08\0", "gunzip"),
         (POSTERIOR, b"a 1 2 3\n", "ali-to-post.*key 'a'"),
         (POSTERIOR, b"a " + SAMPLES[7][1], "ali-to-post"),
         (POSTERIOR, (b"a " + SAMPLES[7][1]) * 50, "ali-to-post"),
@@ -238,7 +240,7 @@ def test_a_false_header_allocates_nothing(kind, header, rspecifier):
         (INT_VECTOR, b"1 5\r2 6\r", "carriage return"),
         (SCALAR, b"a 1 2\n", "one number"),
     ],
-    ids=range(15),
+    ids=range(17),
 )
 def test_mistakes_are_named(kind, data, message):
     with pytest.raises(KaldiError, match=message):
@@ -319,6 +321,11 @@ def test_neighbouring_ranges_of_one_object_load_it_once():
     ]
     np.testing.assert_equal(read(saved("".join(lines).encode(), "scp")), {"0": [[0]], "1": [[1]], "2": [[3]]})
     assert Path("loads").read_text() == "\n\n"
+
+
+def test_an_archive_is_no_script():
+    with pytest.raises(KaldiError, match="read it with 'ark:'"):
+        read(saved(b"a " + SAMPLES[0][1], "scp"))
 
 
 def test_a_script_line_needs_a_file_name():
