@@ -75,9 +75,9 @@ def _visible_cards(driver: ctypes.CDLL) -> int:
 
 
 def _open_cpu() -> "Backend":
-    from kaldi_dbn.backend.numpy.backend import NumpyBackend
+    from kaldi_dbn.backend.cpu import CpuBackend
 
-    return NumpyBackend()
+    return CpuBackend()
 
 
 def _open_gpu(use_gpu: str) -> "Backend":

@@ -34,7 +34,6 @@ class Device(Protocol):
     name: str
     has_bf16: bool
     fastest_operand: np.dtype[Any]
-    transposes_constants: bool  # whether a matrix that is not trained should lie in memory by columns
     batch_rows: int  # how many frames it takes to run a network efficiently
 
     def zeros(self, rows: int, cols: int, dtype: DTypeLike = np.float32) -> Array:

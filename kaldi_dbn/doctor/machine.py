@@ -10,8 +10,9 @@ import numpy as np
 from threadpoolctl import threadpool_info
 
 import kaldi_dbn
+from kaldi_dbn.backend.cache import cache_folder
 from kaldi_dbn.backend.choose import has_gpu_extra
-from kaldi_dbn.backend.cuda.compiler import cache_folder, compile_module
+from kaldi_dbn.backend.cuda.compiler import compile_module
 from kaldi_dbn.errors import KaldiError, how_to_install
 from kaldi_dbn.parallel.launch import find_mpiexec
 

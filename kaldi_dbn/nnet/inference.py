@@ -110,15 +110,14 @@ class Inference:
             self._write(*waiting, writer)
 
     def _batches(self, reader: TableReader[Floats]) -> Iterator[Batch]:
-        # How a pipe's utterances fall into batches depends on timing, which no output may do.
-        may_batch = self._is_recurrent or self._ops.make_rows_independent() or not reader.may_stall
-        limit = self._rows if may_batch else 1
         batch: Batch = []
         rows = 0
         for key, features in checked_utterances(reader, self._input_dim):
             batch.append((key, features))
             rows += len(features)
-            if rows >= limit or not reader.ready():
+            # How a pipe's utterances fall into batches depends on timing, which no output may do.
+            may_batch = self._is_recurrent or self._ops.make_rows_independent() or not reader.may_stall
+            if rows >= self._rows or not may_batch or not reader.ready():
                 yield batch
                 batch, rows = [], 0
         if batch:

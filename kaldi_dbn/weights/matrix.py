@@ -199,10 +199,7 @@ class WeightMatrix:
 
     def _place_resident(self, height: int) -> None:
         ops, cols = self._ops, self.shape[1]
-        if self.rule is None and ops.transposes_constants:
-            resident = Parameter(ops.zeros(cols, height, self.dtype).T)
-        else:
-            resident = self._planes.of(ops.zeros(self._planes.depth * height, cols, self.dtype), height)
+        resident = self._planes.of(ops.zeros(self._planes.depth * height, cols, self.dtype), height)
         self._resident = [Slice(slice(0, height), resident)]
         parts = list(pieces(slice(0, height), cols))
         staged = np.split(ops.pinned(2 * parts[0].stop, cols, self.dtype), 2)

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kaldi_dbn.backend.cache import cache_folder
 from kaldi_dbn.backend.cuda import compiler
 from kaldi_dbn.backend.cuda.tiling import Card, Layout, choose_tiling, tilings_for
 from kaldi_dbn.backend.cuda.walk import Walk
@@ -62,14 +63,14 @@ def test_cache_builds_each_variant_once(builds):
 
 def test_damaged_cache_entry_is_built_again(builds):
     cubin = compiler.cached_module("sums", 90, {})
-    (entry,) = compiler.cache_folder().iterdir()
+    (entry,) = cache_folder().iterdir()
     entry.write_bytes(entry.read_bytes()[:-1])
     assert [compiler.cached_module("sums", 90, {}) for _ in range(2)] == [cubin, cubin]
     assert len(builds) == 2
 
 
 def test_cache_that_cannot_be_written_costs_only_time(builds):
-    compiler.cache_folder().write_text("a file in the folder's place")
+    cache_folder().write_text("a file in the folder's place")
     assert compiler.cached_module("sums", 90, {}) == compiler.cached_module("sums", 90, {})
     assert len(builds) == 2
 

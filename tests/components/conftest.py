@@ -79,6 +79,7 @@ class Lab:
 
     def _run_pass(self, models, options, transform=None, tool="nnet-train-frmshuff", tools=in_process):
         settings = ["--use-gpu=no", "--randomize=false", "--learn-rate=0.02"]
+        settings += ["--precision=fp32"] * (tools is in_process)
         settings += ["--minibatch-size=16"] * (tool == "nnet-train-frmshuff")
         settings += [f"--feature-transform={transform}"] * bool(transform)
         return tools(
@@ -88,7 +89,7 @@ class Lab:
     def train_rbm(self, rbm, features, *options):
         out = self.new_file()
         settings = "--use-gpu=no", "--minibatch-size=16", "--learn-rate=0.05", "--binary=true"
-        in_process("rbm-train-cd1-frmshuff", *settings, *options, rbm, features, out)
+        in_process("rbm-train-cd1-frmshuff", *settings, "--precision=fp32", *options, rbm, features, out)
         return out
 
     @staticmethod

@@ -76,7 +76,7 @@ def test_loss_in_training_and_cross_validation(lab, ours, kaldi, tool):
         arguments = *options, f"--cross-validate={len(mode) == 1}", *tables, *mode
         expected = figures(kaldi(tool, *arguments).stderr)
         assert len(expected) == 2
-        assert figures(ours(tool, *arguments).stderr) == pytest.approx(expected, rel=1e-4)
+        assert figures(ours(tool, "--precision=fp32", *arguments).stderr) == pytest.approx(expected, rel=1e-4)
 
 
 @pytest.mark.parametrize("clip", [*CLIPS, "rnn"])
@@ -139,9 +139,9 @@ def test_pruned_weights_stay_zero_in_slices(lab, use_gpu, tool):
 
 @pytest.mark.parametrize("name", ["lstms", "blstms", "rnn"])
 def test_the_statistics_are_kaldis(lab, ours, kaldi, name):
-    def last_statistics(tools):
+    def last_statistics(tools, *options):
         log = tools(
-            CHUNKS, *SHAPES[CHUNKS], "--use-gpu=no", "--learn-rate=0", "--momentum=0.5", *files
+            CHUNKS, *SHAPES[CHUNKS], "--use-gpu=no", "--learn-rate=0", "--momentum=0.5", *options, *files
         ).stderr
         lines = re.findall(
             r"^  (\w\S+) +\( min (\S+), max (\S+), mean (\S+),", log.split("### After")[-1], re.M
@@ -150,7 +150,7 @@ def test_the_statistics_are_kaldis(lab, ours, kaldi, name):
 
     model = lab.model(NETWORKS[name].between_layers())
     files = lab.features(model), lab.targets(), model, lab.new_file()
-    found, expected = last_statistics(ours), last_statistics(kaldi)
+    found, expected = last_statistics(ours, "--precision=fp32"), last_statistics(kaldi)
     assert all(re.match("YH|D[CHM]", label) for label in expected.keys() - found.keys())
     for label, numbers in found.items():
         # Kaldi's activations and derivatives include two more rows for each stream.

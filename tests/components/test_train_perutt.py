@@ -56,8 +56,8 @@ def test_a_longer_utterance_in_a_later_fill(lab, kaldi, use_gpu):
 
 @pytest.mark.parametrize("objective", ["xent", "mse", "multitask,xent,3,1,mse,2,0.1"])
 def test_the_report(lab, ours, kaldi, objective):
-    def figures(tools):
-        log = lab.cross_validate(model, *options, tool=TOOL, tools=tools).stderr
+    def figures(tools, *more):
+        log = lab.cross_validate(model, *options, *more, tool=TOOL, tools=tools).stderr
         found = re.findall(r"(?:Done|AvgLoss:|>>) ([\d.]+)|progress: \[(.*)\]", log)
         return [float(number) for texts in found for number in " ".join(texts).split()]
 
@@ -66,4 +66,4 @@ def test_the_report(lab, ours, kaldi, objective):
     options += ["--max-frames=30", "--loss-report-frames=5", "--randomize=true"]
     expected = figures(kaldi)
     assert len(expected) > 2
-    assert figures(ours) == pytest.approx(expected, rel=1e-4)
+    assert figures(ours, "--precision=fp32") == pytest.approx(expected, rel=1e-4)

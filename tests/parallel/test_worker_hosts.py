@@ -16,7 +16,7 @@ from kaldi_dbn.parallel.launch import OPEN_MPI_SETTINGS, find_mpiexec
 ADDRESSES = "10.77.0.1", "10.77.0.2"
 NAMESPACES = "--net", "--uts", "--mount"
 OWN_DEVICES = "mount -t sysfs sysfs /sys"  # where MPI looks for network interfaces
-OPTIONS = "--use-gpu=no --fetch=4"
+OPTIONS = "--use-gpu=no --precision=fp32 --fetch=4"
 
 
 def inside(host):

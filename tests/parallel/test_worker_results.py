@@ -102,7 +102,9 @@ def test_standard_streams_and_inherited_files_are_the_users_own(job, ours, resul
     """MPICH's launcher could not pass on that much input."""
     toy_job.write_table("feats", toy_job.features() | {"unused": np.zeros((300_000, toy_job.WIDTH), "f")})
     expected = result(TRAIN, "--momentum=0.5")
-    line = toy_job.command_line(TRAIN, "--use-gpu=no --num-workers=1", ["ark:-", "ark:/dev/fd/3"])
+    line = toy_job.command_line(
+        TRAIN, "--use-gpu=no --precision=fp32 --num-workers=1", ["ark:-", "ark:/dev/fd/3"]
+    )
     script = (
         'cat feats | "$1" --config=<(echo --momentum=0.5) "${@:2}" "cat /dev/fd/7 |" - 3<post 7<net >piped'
     )

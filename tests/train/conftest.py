@@ -3,7 +3,7 @@
 import pytest
 import toy_job
 
-from kaldi_dbn.backend.numpy.backend import NumpyBackend
+from kaldi_dbn.backend.cpu import CpuBackend
 from kaldi_dbn.cli import program
 from kaldi_dbn.log import log
 
@@ -26,7 +26,7 @@ def run(job, monkeypatch, capfd):
     level = log.level
 
     def run_tool(name, options="", files=None, on=None, status=0):
-        monkeypatch.setattr("kaldi_dbn.cli.device.start_backend", lambda _: lambda: on or NumpyBackend())
+        monkeypatch.setattr("kaldi_dbn.cli.device.start_backend", lambda _: lambda: on or CpuBackend())
         actual = program.run(toy_job.command_line(name, f"--precision=fp32 {options}", files))
         text = capfd.readouterr().err
         assert actual == status, text

@@ -1,19 +1,16 @@
 """Compiling kernels with NVRTC, which needs no GPU, and keeping the results on disk."""
 
 import hashlib
-import os
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from kaldi_dbn.backend.cache import cached
 from kaldi_dbn.errors import KaldiError
-from kaldi_dbn.io.streams import open_output
 from kaldi_dbn.log import log, verbosity
 
 KERNELS = Path(__file__).parent / "kernels"
-DIGEST_BYTES = 32
 
 
 def compile_module(name: str, architecture: int, constants: Mapping[str, int]) -> bytes:
@@ -40,26 +37,13 @@ def compile_module(name: str, architecture: int, constants: Mapping[str, int]) -
 
 
 def cached_module(name: str, architecture: int, constants: Mapping[str, int]) -> bytes:
-    """As `compile_module`, through the cache. One that is damaged or read-only costs only time."""
-    key = hashlib.sha256(repr((_build_digest(), name, architecture, sorted(constants.items()))).encode())
-    entry = f"{name}-{key.hexdigest()[:24]}.cubin"
-    with suppress(OSError, RuntimeError):  # the latter for a user without a home folder
-        stored = (cache_folder() / entry).read_bytes()
-        if hashlib.sha256(stored[DIGEST_BYTES:]).digest() == stored[:DIGEST_BYTES]:
-            return stored[DIGEST_BYTES:]
-    log.log(verbosity(1), f"Compiling {name}.cu with {dict(constants)}")
-    cubin = compile_module(name, architecture, constants)
-    try:
-        cache_folder().mkdir(parents=True, exist_ok=True)
-        with open_output(str(cache_folder() / entry)) as file:
-            file.write(hashlib.sha256(cubin).digest() + cubin)
-    except (OSError, RuntimeError, KaldiError) as error:
-        log.warning(f"The next run will have to compile {name}.cu again: {error}")
-    return cubin
+    """As `compile_module`, through the cache."""
 
+    def build() -> bytes:
+        log.log(verbosity(1), f"Compiling {name}.cu with {dict(constants)}")
+        return compile_module(name, architecture, constants)
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "kaldi_dbn"
+    return cached(f"{name}.cubin", (_build_digest(), architecture, sorted(constants.items())), build)
 
 
 @cache

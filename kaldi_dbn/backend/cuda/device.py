@@ -43,7 +43,6 @@ def padded(allocate: Callable[..., NDArray[Any]], rows: int, cols: int, dtype: n
 
 class CudaDevice(CudaStreams):
     batch_rows = 16384
-    transposes_constants = False
 
     def __init__(self, generation: int | None = None) -> None:
         """`generation` asks for the kernels of an older card than the one at hand."""
