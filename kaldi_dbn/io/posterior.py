@@ -81,7 +81,7 @@ def _await_cells(stream: Input) -> int:
             return size
         if held < _WORTH_READING_ON and stream.has_more() and stream.fill(held + 1):
             continue
-        words = np.ndarray(held // 5, CELL, stream.data, stream.at)["value"].astype(np.int64)
+        words = np.ndarray(held // 5, CELL, stream.data, stream.at)["value"]
         needed = CELL.itemsize * _least_words(words)
         if needed <= held:
             return max(needed, size)
@@ -90,14 +90,16 @@ def _await_cells(stream: Input) -> int:
         stream.require(needed)
 
 
-def _least_words(words: NDArray[np.int64]) -> int:
+def _least_words(words: NDArray[np.int32]) -> int:
     """Return how long an entry that starts so is at least."""
-    frames = int(words[0])
+    frames = max(0, int(words[0]))
+    if ((counts := words[1::3][:frames]) == 1).all():
+        return 1 + 2 * len(counts) + frames
     ends = _frame_ends(words[1:], frames)
-    return 1 + (ends[-1] if ends else 0) + max(0, frames - len(ends))
+    return 1 + ends[-1] + frames - len(ends)
 
 
-def _frame_ends(words: NDArray[Any], frames: int) -> list[int]:
+def _frame_ends(words: NDArray[np.int32], frames: int) -> list[int]:
     """Follow the counts of pairs for that many frames, or until they lead out of `words`."""
     strides, at = (2 * words.astype(np.uint32).astype(np.intp) + 1).data, 0
     ends: list[int] = []

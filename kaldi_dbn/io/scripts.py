@@ -79,19 +79,22 @@ class Loader:
         self, lines: Iterable[Line], fail: Callable[[bytes, str], None]
     ) -> Iterator[tuple[list[Line], list[Any]]]:
         """Yield lines with their pieces, a bounded batch at a time. `fail` may excuse a line."""
-        loaded, pieces, size, buffer = list[Line](), list[Any](), 0, b""
+        loaded, pieces, size = list[Line](), list[Any](), 0
         for line in lines:
             path, _, offset = line[1].rpartition(b":")
             try:
                 if path and offset.isdigit() and len(offset) < 19:
                     archive = self._archives.get(path) or self._open(path)
-                    archive.seek(int(offset))
+                    archive.seek(start := int(offset))
                     pieces.append(self._cut(archive))
-                    if archive.data is not buffer:  # A piece may keep all of its buffer alive.
-                        buffer = archive.data
-                        size += max(len(buffer), archive.tell() - int(offset))
+                    size += archive.tell() - start
+                elif found := _PLACE_AND_RANGES.fullmatch(line[1]):
+                    pieces.append(self._load_part(*found.groups()))
+                    size += pieces[-1].nbytes
                 else:
-                    pieces.append(self._load_other(line[1]))
+                    with open_input(os.fsdecode(line[1])) as stream:
+                        piece = self._cut(stream)
+                    pieces.append(piece)
                     size += _BATCH_BYTES
             except KaldiError as error:
                 fail(line[0], str(error))
@@ -103,14 +106,10 @@ class Loader:
         if loaded:
             yield loaded, pieces
 
-    def _load_other(self, place: bytes) -> Any:
-        found = _PLACE_AND_RANGES.fullmatch(place)
-        if not found:
-            with open_input(os.fsdecode(place)) as stream:
-                return self._cut(stream)
-        place, ranges = found.groups()
+    def _load_part(self, place: bytes, ranges: bytes) -> Any:
         if self._whole is None or self._whole[0] != place:
-            self._whole = place, expand([self._load_other(place)])[0]
+            ((_, pieces),) = self.load([(b"", place)], _fail)
+            self._whole = place, expand(pieces)[0]
         return _select(self._whole[1], ranges, os.fsdecode(place))
 
     def close(self) -> None:
@@ -122,6 +121,10 @@ class Loader:
             self._archives.pop(next(iter(self._archives))).close()
         archive = self._archives[path] = open_seekable(os.fsdecode(path))
         return archive
+
+
+def _fail(_key: bytes, cause: str) -> None:
+    raise KaldiError(cause)
 
 
 def _select(array: Any, ranges: bytes, name: str) -> Any:

@@ -323,6 +323,12 @@ def test_neighbouring_ranges_of_one_object_load_it_once():
     assert Path("loads").read_text() == "\n\n"
 
 
+def test_a_script_that_repeats_an_entry_is_read_in_small_batches():
+    write("ark:ark", {"a": FEATS["u900"]})
+    with TableReader(saved(b"a ark:2\n" * 2000, "scp"), MATRIX) as reader:
+        assert max(sum(matrix.nbytes for matrix in matrices) for _, matrices in reader.batches()) < 1 << 20
+
+
 def test_an_archive_is_no_script():
     with pytest.raises(KaldiError, match="read it with 'ark:'"):
         read(saved(b"a " + SAMPLES[0][1], "scp"))
