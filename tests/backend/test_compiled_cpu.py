@@ -22,7 +22,6 @@ from kaldi_dbn.backend.native.target import Target, compile_module, host
 from kaldi_dbn.backend.numpy import formulas
 from kaldi_dbn.backend.operands import Activation, Epilogue
 
-COMPILED = "apply", "multiply", "update", "scale_by_sign", "drop", "select_columns"
 OLDER = {"avx2": Target.of("haswell", "+avx,+avx2,+fma"), "sse2": Target.of("x86-64", "+sse2")}
 ARM = Target.of("neoverse-n1", "+neon")
 
@@ -44,7 +43,7 @@ def products(shape):
 
 
 @pytest.mark.parametrize("dtype", TYPES)
-@pytest.mark.parametrize("name", [name for name in CASES if name.startswith(COMPILED)])
+@pytest.mark.parametrize("name", CASES)
 def test_kernel_matches_numpy(name, dtype):
     assert_matches_numpy(CASES[name], compiled(), TYPES[dtype], margin=3)
 
@@ -69,7 +68,7 @@ def test_code_for_arm_compiles():
     binding.initialize_all_asmprinters()
     forms = Form(FP32, 2, False), Epilogue(activation=Activation.SIGMOID)
     module = kernels.product(ARM, Layout(FP32, True, False), formulas.finish, forms)
-    assert compile_module(module, ARM, "aarch64-linux-gnu").startswith(b"\x7fELF")
+    assert compile_module(module, ARM, triple="aarch64-linux-gnu").startswith(b"\x7fELF")
 
 
 @given(st.integers(1, 110), st.integers(1, 70), st.integers(1, 70))

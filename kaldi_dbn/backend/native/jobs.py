@@ -4,8 +4,26 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+CACHE_LINE = 64
 WORD = 4  # bytes: a float, or two bf16 numbers that are neighbours in depth
+
+
+class Board:
+    """Offsets in the memory that the threads share: two semaphores, the job's address, and two counters."""
+
+    START, DONE, JOB, NEXT_TASK, NEXT_SEAT, END = range(0, 6 * CACHE_LINE, CACHE_LINE)
+
+
+class Job(NamedTuple):
+    """Tasks for a kernel. Each thread has `scratch_bytes` of `scratch` to itself."""
+
+    kernel: Any
+    tasks: Any
+    helpers: Any
+    scratch: Any = 0
+    scratch_bytes: Any = 0
 
 
 class Grid(NamedTuple):
@@ -41,6 +59,12 @@ class Form(NamedTuple):
     dtype: np.dtype[Any]
     axes: int
     is_column: bool
+
+
+def aligned(size: int, alignment: int = CACHE_LINE) -> NDArray[np.uint8]:
+    """Return zeroed bytes."""
+    memory = np.zeros(size + alignment, np.uint8)
+    return memory[-memory.ctypes.data % alignment :][:size]
 
 
 def replace_leaves(tree: Any, kind: type, replace: Callable[[Any], Any]) -> Any:

@@ -11,13 +11,11 @@ from llvmlite import ir
 
 from kaldi_dbn.backend.bf16 import FP32
 from kaldi_dbn.backend.native.code import Code
-from kaldi_dbn.backend.native.jobs import WORD, Factor, Form, Grid, Layout, replace_leaves
+from kaldi_dbn.backend.native.jobs import CACHE_LINE, WORD, Factor, Form, Grid, Layout, replace_leaves
 from kaldi_dbn.backend.native.lanes import Lanes
 from kaldi_dbn.backend.native.packer import Packer
 from kaldi_dbn.backend.native.target import Target
 from kaldi_dbn.backend.native.tile import Tile
-
-CACHE_LINE = 64
 
 
 class Task(Code):

@@ -10,24 +10,24 @@ from numpy.typing import NDArray
 
 from kaldi_dbn.backend.bf16 import BF16, FP32, Floats
 from kaldi_dbn.backend.native.crew import crew
-from kaldi_dbn.backend.native.jobs import WORD, Factor, Form, Grid, Layout, replace_leaves
+from kaldi_dbn.backend.native.jobs import WORD, Factor, Form, Grid, Job, Layout, aligned, replace_leaves
 from kaldi_dbn.backend.native.target import Target, host, load
 
 Buffer = NDArray[Any]
 
 BLOCK_BYTES = 256 << 10  # of a right factor: half of a small second-level cache
 TASKS_PER_THREAD = 4  # so that the threads end at about the same time
-LEAST_ROWS = 64  # of a task, to make up for packing its block
+LEAST_ROWS = 256  # of a task, to make up for packing its block
 THREAD_PRODUCTS, THREAD_ITEMS = 1 << 20, 1 << 14  # the least work that is worth a thread
-CACHE_LINE, HUGE_PAGE = 64, 2 << 20
+HUGE_PAGE = 2 << 20
 
 
 class Launcher:
     """No result depends on the number of threads, nor on the rows beside it."""
 
     def __init__(self, threads: int) -> None:
-        self._target, self._threads, self._crew = host(), threads, crew()
-        self._scratch = _aligned(0, HUGE_PAGE)
+        self._target, self._threads = host(), threads
+        self._scratch = aligned(0)
 
     def elementwise(self, shape: tuple[int, ...], formula: Callable[..., None], *operands: Any) -> None:
         """Call `formula(*operands)`, whose arrays broadcast to a shape of two or three axes."""
@@ -40,11 +40,16 @@ class Launcher:
     def product(self, a: Buffer, b: Buffer, formula: Callable[..., None], *operands: Any) -> None:
         """Call `formula(a @ b, *operands)`."""
         rows, cols, target = len(a), b.shape[1], self._target
+        if not rows * cols:
+            return
         layout, factor = _factor(b, in_pairs=b.dtype == BF16 and target.has_pairs)
         threads = max(1, min(self._threads, rows * b.size // THREAD_PRODUCTS))
-        tasks, col_bytes = TASKS_PER_THREAD * threads if threads > 1 else 1, factor.words * WORD
-        width = _rounded(min(BLOCK_BYTES // col_bytes, cols // tasks), target.cols)
-        height = _rounded(max(LEAST_ROWS, -(-rows // -(-tasks * width // cols))), target.rows)
+        area, col_bytes = (
+            rows * cols // (TASKS_PER_THREAD * threads if threads > 1 else 1),
+            factor.words * WORD,
+        )
+        width = _rounded(min(BLOCK_BYTES // col_bytes, area // min(rows, LEAST_ROWS), cols), target.cols)
+        height = _rounded(max(LEAST_ROWS, area // width), target.rows)
         blocks = self._reserve((threads * width + rows + target.rows) * col_bytes)
         packed = blocks + threads * width * col_bytes
         self._pack(*_factor(a.T, layout.in_pairs), target.rows, packed)
@@ -55,7 +60,7 @@ class Launcher:
     def panels(self, matrix: Buffer) -> Floats:
         """Return a right factor as panels by lines by columns."""
         (layout, factor), width = _factor(matrix, in_pairs=False), self._target.cols
-        packed = _aligned(_rounded(factor.width, width) * factor.words * WORD, CACHE_LINE)
+        packed = aligned(_rounded(factor.width, width) * factor.words * WORD)
         self._pack(layout, factor, width, packed.ctypes.data)
         return packed.view(FP32).reshape(-1, factor.words, width)
 
@@ -66,13 +71,13 @@ class Launcher:
 
     def _run(self, kind: tuple[Any, ...], grid: Grid, arguments: list[int], threads: int, *room: int) -> None:
         tasks = -(-grid.rows // grid.block_rows) * -(-grid.cols // grid.block_cols)
-        threads = max(1, min(threads, self._threads, tasks))
-        self._crew.run(_kernel(self._target, *kind), [*grid, *arguments], tasks, threads, *room)
+        helpers = max(0, min(threads, self._threads, tasks) - 1)
+        crew().run(Job(_kernel(self._target, *kind), tasks, helpers, *room), [*grid, *arguments])
 
     def _reserve(self, size: int) -> int:
         """NumPy asks for huge pages for so large an array. On those, a block's lines do not collide."""
         if size > len(self._scratch):
-            self._scratch = _aligned(_rounded(size, HUGE_PAGE), HUGE_PAGE)
+            self._scratch = aligned(_rounded(size, HUGE_PAGE), HUGE_PAGE)
         return int(self._scratch.ctypes.data)
 
 
@@ -83,23 +88,21 @@ def _kernel(target: Target, name: str, *constants: Any) -> int:
 
         return getattr(kernels, name)(target, *constants)
 
-    return load(target, name, [getattr(each, "__qualname__", each) for each in constants], write)("task")
+    (address,) = load(
+        target, name, [getattr(each, "__qualname__", each) for each in constants], write, "task"
+    )
+    return address
 
 
 def _rounded(size: int, multiple: int) -> int:
     return max(1, -(-size // multiple)) * multiple
 
 
-def _aligned(size: int, alignment: int) -> Buffer:
-    memory = np.empty(size + alignment, np.uint8)
-    return memory[-memory.ctypes.data % alignment :][:size]
-
-
 def _factor(matrix: Buffer, in_pairs: bool) -> tuple[Layout, Factor]:
     (depth, width), (down, across) = matrix.shape, matrix.strides
     runs_in_depth = across != matrix.itemsize and width > 1
     assert not runs_in_depth or down == matrix.itemsize or depth == 1, "a factor needs runs of neighbours"
-    words = -(-depth // (1 + in_pairs))
+    words = max(1, -(-depth // (1 + in_pairs)))
     factor = Factor(matrix.ctypes.data, across if runs_in_depth else down, depth, width, words)
     return Layout(matrix.dtype, runs_in_depth, in_pairs), factor
 

@@ -1,5 +1,6 @@
 """The processor that code is compiled for, and compiling for it through the cache."""
 
+import hashlib
 import zlib
 from collections.abc import Callable
 from functools import cache
@@ -42,16 +43,17 @@ class Target(NamedTuple):
 
 @cache
 def host() -> Target:
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
     return Target.of(binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten())
 
 
-def compile_module(module: Any, target: Target, triple: str = "") -> bytes:
-    """Return an object file. The loops are written as they should run, so a few passes do."""
+def compile_module(module: Any, target: Target, tag: str = "", triple: str = "") -> bytes:
+    """Return an object file whose functions' names end in `tag`. Loops are left as they were written."""
     machine, parsed = _machine(target, triple), binding.parse_assembly(str(module))
     parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
     parsed.verify()
+    for function in parsed.functions:
+        if not function.is_declaration:
+            function.name += tag
     passes = binding.create_new_module_pass_manager()
     passes.add_sroa_pass()
     passes.add_instruction_combine_pass()
@@ -59,18 +61,15 @@ def compile_module(module: Any, target: Target, triple: str = "") -> bytes:
     return bytes(machine.emit_object(parsed))
 
 
-def load(target: Target, name: str, key: object, write: Callable[[], Any]) -> Callable[[str], int]:
-    """Return a look-up of the addresses in the module that `write` gives. They hold for good."""
-    binary = cached(f"{name}.o", (build_digest(), target, key), lambda: compile_module(write(), target))
-    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(target))
-    engine.add_object_file(binding.ObjectFileRef.from_data(binary))
-    engine.finalize_object()
-    addresses: Callable[[str], int] = engine.get_function_address
-    _engines.append(engine)
+def load(target: Target, name: str, key: object, write: Callable[[], Any], *functions: str) -> list[int]:
+    """Return the addresses of functions in the module that `write` gives. They hold for good."""
+    key = _build_digest(), target, name, key
+    tag = hashlib.sha256(repr(key).encode()).hexdigest()  # All modules share one table of names.
+    binary = cached(f"{name}.o", key, lambda: compile_module(write(), target, tag))
+    _engine.add_object_file(binding.ObjectFileRef.from_data(binary))
+    addresses = [_engine.get_function_address(function + tag) for function in functions]
+    _engine.finalize_object()
     return addresses
-
-
-_engines: list[Any] = []
 
 
 def _machine(target: Target, triple: str = "") -> Any:
@@ -79,7 +78,12 @@ def _machine(target: Target, triple: str = "") -> Any:
 
 
 @cache
-def build_digest() -> tuple[int, str]:
+def _build_digest() -> tuple[int, str]:
     backend = Path(__file__).parent.parent
     sources = sorted([*backend.glob("*.py"), *backend.glob("native/*.py"), *backend.glob("numpy/*.py")])
     return zlib.crc32(b"".join(map(Path.read_bytes, sources))), llvmlite.__version__
+
+
+binding.initialize_native_target()
+binding.initialize_native_asmprinter()
+_engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(host()))

@@ -1,5 +1,6 @@
 """The operations other than products."""
 
+import math
 from itertools import pairwise
 from typing import Any
 
@@ -8,16 +9,7 @@ from numpy.typing import NDArray
 
 from kaldi_dbn.backend.bf16 import FP32, Floats
 from kaldi_dbn.backend.numpy import formulas
-from kaldi_dbn.backend.numpy.exchange import NumpyExchange
-from kaldi_dbn.backend.numpy.operands import (
-    CACHED_ITEMS,
-    Buffer,
-    load,
-    load_weights,
-    now,
-    store_weights,
-    workspace,
-)
+from kaldi_dbn.backend.numpy.operands import Buffer, load, now, workspace
 from kaldi_dbn.backend.numpy.packing import NumpyPacking
 from kaldi_dbn.backend.numpy.recurrence import NumpyRecurrence
 from kaldi_dbn.backend.numpy.selection import select
@@ -34,34 +26,41 @@ from kaldi_dbn.backend.operands import (
     Tick,
 )
 
+CACHED_ITEMS = 1 << 15  # several passes over this many numbers stay in a core's own cache
 
-class NumpyBackend(NumpyExchange, NumpyPacking, NumpyRecurrence):
-    def padded_rows(self, rows: int) -> int:
-        return rows  # recordings cost nothing here
+
+class NumpyBackend(NumpyPacking, NumpyRecurrence):
+    def export_weights(self, parameter: Parameter, out: Buffer) -> None:
+        self.elementwise(out.shape, formulas.export_weights, parameter, out)
+
+    def shift_weights(self, parameter: Parameter, change: Buffer) -> None:
+        self.elementwise(change.shape, formulas.change_weights, np.add, parameter, change)
 
     @np.errstate(all="ignore")
     def limit_norms(self, parameter: Parameter, limit: float) -> None:
-        weights = load_weights(parameter)
-        weights *= np.minimum(1, limit / np.sqrt(np.einsum("ij,ij->i", weights, weights)))[:, None]
-        store_weights(parameter, weights)
+        weights = workspace(parameter.value)
+        if parameter.remainder is not None:
+            self.export_weights(parameter, weights)
+        shrinkage = np.minimum(1, limit / _norms(weights))
+        self.elementwise(weights.shape, formulas.change_weights, np.multiply, parameter, shrinkage)
 
+    @np.errstate(all="ignore")
     def softmax(self, x: Buffer, out: Buffer) -> None:
-        self.convert(softmax(load(x), workspace(out)), out)
+        x, powers = load(x), workspace(out)
+        self.elementwise(out.shape, formulas.exponentiate, x, x.max(axis=1, keepdims=True), powers)
+        self._scale_rows(powers, 1 / powers.sum(axis=1, keepdims=True), out)
 
     def discount_by_row_sum(self, x: Buffer, out: Buffer) -> None:
-        self.convert(load(x) * (1 - load(x).sum(axis=1, keepdims=True)), out)
+        self._scale_rows(x, 1 - load(x).sum(axis=1, keepdims=True), out)
 
     @np.errstate(all="ignore")
     def softmax_slope(self, errors: Buffer, y: Buffer, out: Buffer) -> None:
         errors, y = load(errors), load(y)
-        centred = np.subtract(errors, np.vecdot(errors, y)[:, None], out=workspace(out))
-        self.convert(np.multiply(centred, y, out=centred), out)
+        self.elementwise(out.shape, formulas.softmax_slope, errors, y, np.vecdot(errors, y)[:, None], out)
 
     @np.errstate(all="ignore")
     def divide_by_norms(self, x: Buffer, measured: Buffer, out: Buffer) -> None:
-        measured = load(measured)
-        scales = 1 / np.sqrt(np.vecdot(measured, measured))
-        self.convert(np.multiply(load(x), scales[:, None], out=workspace(out)), out)
+        self._scale_rows(x, 1 / _norms(load(measured)), out)
 
     def scale_by_sign(self, x: Buffer, signs: Buffer, positive: Any, negative: Any, out: Buffer) -> None:
         self.elementwise(out.shape, formulas.scale_by_sign, x, signs, positive, negative, out)
@@ -76,9 +75,8 @@ class NumpyBackend(NumpyExchange, NumpyPacking, NumpyRecurrence):
         sources, _, keys, wanted = selection
         frames = min(len(x), len(out))
         shape = frames, -1, out.size // frames // sources.shape[1]
-        is_direct = out.flags.c_contiguous and (
-            out.dtype == FP32 or (len(sources) == 1 and epilogue is PLAIN)
-        )
+        is_copy = len(sources) == 1 and epilogue is PLAIN
+        is_direct = out.flags.c_contiguous and (out.dtype == FP32 or is_copy)
         values = out if is_direct else np.empty(out.shape, FP32)
         matching = [] if keys is None else [keys.reshape(shape), wanted.reshape(shape)]
         select(self, x.reshape(shape), selection, values.reshape(shape), *matching)
@@ -89,45 +87,43 @@ class NumpyBackend(NumpyExchange, NumpyPacking, NumpyRecurrence):
     def compare(
         self, outputs: Buffer, are_logits: bool, targets: Targets, tick: Tick, scores: Scores, errors: Any
     ) -> None:
-        y = load(outputs)
-        first = now(tick) * (targets.frames_per_tick or len(y))
-        frames = slice(first, first + len(y))
+        x = load(outputs)
+        first = now(tick) * (targets.frames_per_tick or len(x))
+        frames = slice(first, first + len(x))
         offsets = targets.offsets[0, frames.start : frames.stop + 1]
         entries = slice(offsets[0], offsets[-1])
-        rows, ids = np.repeat(np.arange(len(y)), np.diff(offsets)), targets.ids[0, entries]
+        rows, ids = np.repeat(np.arange(len(x)), np.diff(offsets)), targets.ids[0, entries]
         if scores.best is not None:
-            scores.best[0, frames] = y.argmax(axis=1)
-        y = softmax(y, np.empty_like(y)) if are_logits else y.copy()
+            scores.best[0, frames] = x.argmax(axis=1)
+        y = np.empty_like(x)
+        (self.softmax if are_logits else self.convert)(x, y)
         if scores.energy is not None:
             scores.energy[0, frames] = np.square(y, dtype=np.float64).sum(axis=1)
         scores.at_targets[0, entries] = y[rows, ids]
         if errors is None:
             return
         y[rows, ids] -= targets.values[0, entries]
-        y *= targets.weights[0, frames, None]
         if targets.block_edges is not None:
             for left, right in pairwise(targets.block_edges[0]):
                 entries_in_block = np.bincount(rows[(left <= ids) & (ids < right)], minlength=len(y))
                 y[entries_in_block == 0, left:right] = 0
-        self.convert(y, errors)
+        self._scale_rows(y, targets.weights[0, frames, None], errors)
 
     @np.errstate(all="ignore")
     def assess(self, data: Buffer, model: Buffer, assessment: Assessment, tick: Tick) -> None:
         data, model = load(data), load(model)
         rate, momentum = assessment.schedule[0]
-        data_deviation, model_deviation = (
-            (deviation(data), deviation(model)) if assessment.guarded else (0, 0)
-        )
+        data_deviation, model_deviation = map(_deviation, (data, model)) if assessment.guarded else (0, 0)
         if model_deviation > 2 * data_deviation:
             rate = assessment.schedule[0, 0] = rate * 0.9
             assessment.rules[:] = Rule(gain=0, keep=data_deviation / model_deviation)
         else:
             rule = Rule(momentum=momentum, gain=rate / len(data), step=1)
             assessment.rules[:] = rule._replace(decay=-rate * assessment.l2_penalty), rule
-        assessment.log[now(tick)] = energy(model - data) / 2, data_deviation, model_deviation, rate
+        assessment.log[now(tick)] = _energy(model - data) / 2, data_deviation, model_deviation, rate
 
     def gather_rows(self, source: Buffer, order: Buffer, tick: Tick, rows_per_tick: int, out: Buffer) -> None:
-        self.convert(source.take(order[0, now(tick) * rows_per_tick :][: len(out)], axis=0), out)
+        source.take(order[0, now(tick) * rows_per_tick :][: len(out)], 0, out, "clip")  # "raise" would copy
 
     def splice(self, x: Buffer, offsets: Buffer, bounds: Any, out: Buffer) -> None:
         first, last = (0, len(x) - 1) if bounds is None else (bounds[:, :1], bounds[:, 1:])
@@ -149,23 +145,24 @@ class NumpyBackend(NumpyExchange, NumpyPacking, NumpyRecurrence):
     def power_sums(self, x: Buffer) -> NDArray[np.float64]:
         sums = []
         for part in np.array_split(x, min(len(x), 1 + x.size // CACHED_ITEMS)):
-            values = load(part).astype(np.float64).ravel()
+            values = load(part).astype(np.float64)
             squares = values * values
-            powers = values.sum(), squares.sum(), (squares * values).sum(), np.square(squares).sum()
-            sums.append((values.min(), values.max(), *powers))
+            higher = np.vecdot(squares, values).sum(), _energy(squares)
+            sums.append((values.min(), values.max(), values.sum(), squares.sum(), *higher))
         return np.array(sums)
 
-
-@np.errstate(all="ignore")
-def softmax(x: Floats, out: Floats) -> Floats:
-    np.exp(np.subtract(x, x.max(axis=1, keepdims=True), out=out), out=out)
-    out *= 1 / out.sum(axis=1, keepdims=True)
-    return out
+    def _scale_rows(self, x: Buffer, column: Buffer, out: Buffer) -> None:
+        self.apply(x, out, Epilogue(scale=column))
 
 
-def energy(x: Floats) -> float:
+def _norms(x: Floats) -> Floats:
+    norms: Floats = np.sqrt(np.vecdot(x, x))[:, None]
+    return norms
+
+
+def _energy(x: Buffer) -> float:
     return float(np.vecdot(x, x).sum())
 
 
-def deviation(x: Floats) -> Any:
-    return np.float32(np.sqrt(energy(x - x.mean()) / x.size))
+def _deviation(x: Floats) -> float:
+    return math.sqrt(_energy(x - x.mean()) / x.size)

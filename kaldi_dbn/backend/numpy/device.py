@@ -9,22 +9,21 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from kaldi_dbn.backend.bf16 import FP32
-from kaldi_dbn.backend.numpy.operands import (
-    Buffer,
-)
+from kaldi_dbn.backend.native.jobs import aligned
+from kaldi_dbn.backend.numpy.operands import Buffer
 
 
 class HostDevice:
     """Does all work at once, which is an order that any streams and events allow."""
 
     name = "the CPU"
-    has_bf16 = True  # emulated, to define what a GPU does
+    has_bf16 = True  # with the GPU's results, also where the processor has to widen the numbers
     fastest_operand = FP32
     batch_rows = 1024
     transposes_constants = False
 
     def zeros(self, rows: int, cols: int, dtype: DTypeLike = np.float32) -> Buffer:
-        return np.zeros((rows, cols), dtype)
+        return self.reshape(aligned(rows * self.row_bytes(cols, dtype)), rows, cols, dtype)
 
     pinned = zeros
 
@@ -63,6 +62,9 @@ class HostDevice:
 
     def synchronize(self, event: Any) -> None:
         pass
+
+    def padded_rows(self, rows: int) -> int:
+        return rows  # recordings cost nothing here
 
     def record(self, work: Callable[[], None]) -> Callable[[], None]:
         return work

@@ -1,6 +1,6 @@
 """What happens to each element of a result. The arguments broadcast to one shape.
 
-`backend/cpu/` compiles these very functions, so they branch on no number, and keep to what its `Lanes` offer.
+`backend/native/` compiles these very functions, so they branch on no number and keep to what `Lanes` offer.
 """
 
 from collections.abc import Callable
@@ -57,6 +57,14 @@ def accumulate(
     store(total, combine(total, values) if combine else values)
 
 
+def exponentiate(x: Floats, largest: Floats, out: Floats) -> None:
+    np.exp(x - largest, out=out)
+
+
+def softmax_slope(errors: Floats, y: Floats, mean_error: Floats, out: Buffer) -> None:
+    store(out, (errors - mean_error) * y)
+
+
 def scale_by_sign(x: Buffer, signs: Buffer, positive: Any, negative: Any, out: Buffer) -> None:
     plus, minus = (0 if factor is None else load(factor).view(np.int32) for factor in (positive, negative))
     factors: Any = (load(signs) >= 0) * (plus ^ minus) ^ minus  # np.where's branches would mispredict
@@ -70,6 +78,15 @@ def drop(x: Buffer, rate: Floats, mask: Floats, out: Buffer, drawn: Floats | See
 
 def _numbers(drawn: Floats | Seeds) -> Floats:
     return uniform(drawn.bits()) if isinstance(drawn, Seeds) else drawn
+
+
+def export_weights(parameter: Parameter, out: Floats) -> None:
+    out[...] = load_weights(parameter)
+
+
+def change_weights(combine: np.ufunc, parameter: Parameter, x: Floats) -> None:
+    weights = load_weights(parameter)
+    store_weights(parameter, combine(weights, x, out=weights))
 
 
 def coefficients_of(rule: Floats) -> Any:

@@ -12,8 +12,6 @@ from kaldi_dbn.backend.operands import Noise, Parameter, Tick
 
 Buffer = NDArray[Any]
 
-CACHED_ITEMS = 1 << 16  # several passes over this many floats stay in a core's own cache
-
 
 def load(array: Buffer) -> Floats:
     """Return the numbers as fp32: the array itself, unless it is bf16."""
@@ -21,8 +19,7 @@ def load(array: Buffer) -> Floats:
 
 
 def store(array: Buffer, values: Floats) -> None:
-    if values is not array:
-        array[...] = bf16.narrow(values) if array.dtype == BF16 else values
+    array[...] = bf16.narrow(values) if array.dtype == BF16 else values
 
 
 def workspace(out: Buffer) -> Floats:

@@ -72,7 +72,7 @@ class NumpyProducts(HostDevice):
         operands = parameter, coefficients_of(rule), keeps_zeros, Dither.of(noise, parameter)
         self.product(*_difference(plus, minus), formulas.follow_rule, *operands)
         for bias in biases:
-            NumpyProducts.update_vector(self, bias)
+            self.update_vector(bias)
 
     def update_vector(self, vector: VectorUpdate) -> None:
         parameter, rule, plus, minus = vector
