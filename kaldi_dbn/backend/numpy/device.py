@@ -20,7 +20,6 @@ class HostDevice:
     has_bf16 = True  # with the GPU's results, also where the processor has to widen the numbers
     fastest_operand = FP32
     batch_rows = 1024
-    transposes_constants = False
 
     def zeros(self, rows: int, cols: int, dtype: DTypeLike = np.float32) -> Buffer:
         return self.reshape(aligned(rows * self.row_bytes(cols, dtype)), rows, cols, dtype)
