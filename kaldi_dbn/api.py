@@ -11,16 +11,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from kaldi_dbn.backend.choose import USE_GPU_CHOICES, UseGpu, start_backend
-from kaldi_dbn.backend.relay import with_headroom
 from kaldi_dbn.errors import KaldiError
-from kaldi_dbn.nnet.batches import BatchRunner
 from kaldi_dbn.nnet.component import Component
 from kaldi_dbn.nnet.glibc_random import GlibcRandom
 from kaldi_dbn.nnet.inference import OutputOptions, with_output_options
 from kaldi_dbn.nnet.info import describe_nnet
 from kaldi_dbn.nnet.initialize import initialize_nnet
-from kaldi_dbn.nnet.layer import transform_layers
 from kaldi_dbn.nnet.model import Nnet, blaming, read_nnet, write_nnet
+from kaldi_dbn.nnet.runner import Runner
 from kaldi_dbn.weights.store import WeightStore
 
 __all__ = ["Forward", "KaldiError", "Model"]
@@ -104,11 +102,10 @@ class Forward:
         self.output_dim = model.output_dim
         counts = os.fspath(class_frame_counts)
         options = OutputOptions(no_softmax, apply_log, counts, prior_scale, prior_floor)
-        store = WeightStore(start_backend(use_gpu)())
-        layers = transform_layers(transform + with_output_options(model._nnet, options), store)
-        store.place()
-        self._ops, self._runner = store.ops, BatchRunner(store.ops, layers)
-        self._outputs = self._ops.zeros(0, self.output_dim)
+        components = transform + with_output_options(model._nnet, options)
+        ops = start_backend(use_gpu)()
+        ops.isolate_rows()  # so that no call's last bits depend on the calls before it
+        self._runner = Runner(WeightStore(ops), components)
 
     def __call__(self, features: ArrayLike) -> NDArray[np.float32]:
         """Return a row of outputs for each row of one utterance's features."""
@@ -116,11 +113,9 @@ class Forward:
             frames = _finite_floats(features)
             if frames.ndim != 2 or not len(frames) or frames.shape[1] != self.input_dim:
                 raise KaldiError(f"expected the shape (frames, {self.input_dim}), found {frames.shape}")
-        if len(frames) > len(self._outputs):
-            self._outputs = self._ops.zeros(with_headroom(len(frames)), self.output_dim)
-        self._runner.run([frames], self._outputs[: len(frames)])
+        (outputs,) = self._runner(frames)
         with blaming("The network's output"):
-            return np.ascontiguousarray(_finite_floats(self._ops.download(self._outputs[: len(frames)])))
+            return _finite_floats(outputs)
 
 
 def _parameters(nnet: Nnet, prefix: str = "") -> Iterator[tuple[str, Component, str]]:

@@ -1,7 +1,6 @@
 """The floating-point work before and after the engine. It is the host's for both, so that they agree."""
 
 from collections.abc import Sequence
-from itertools import accumulate
 
 import numpy as np
 
@@ -11,31 +10,17 @@ from kaldi_dbn.errors import KaldiError
 from kaldi_dbn.ese import model as packed
 from kaldi_dbn.ese.fixed_point import LARGEST_VALUE, Fixed, Shorts, quantise
 from kaldi_dbn.log import log
-from kaldi_dbn.nnet.batches import BatchRunner
 from kaldi_dbn.nnet.component import Component
 from kaldi_dbn.nnet.components.activations import Sigmoid, Softmax
 from kaldi_dbn.nnet.inference import OutputOptions, with_output_options
-from kaldi_dbn.nnet.layer import transform_layers
 from kaldi_dbn.nnet.model import Nnet, read_nnet
+from kaldi_dbn.nnet.runner import Runner
 from kaldi_dbn.weights.store import WeightStore
 
 
-class HostNetwork:
-    def __init__(self, components: Sequence[Component]) -> None:
-        store = WeightStore(NumpyBackend())
-        self._components, self._runner = (
-            components,
-            BatchRunner(store.ops, transform_layers(components, store)),
-        )
-        store.place()
-
-    def __call__(self, *utterances: Floats) -> Sequence[Floats]:
-        if not self._components:
-            return utterances
-        ends = list(accumulate(map(len, utterances)))
-        outputs = np.empty((ends[-1], self._components[-1].output_dim), np.float32)
-        self._runner.run(utterances, outputs)
-        return np.split(outputs, ends[:-1])
+def _runner(components: Sequence[Component]) -> Runner:
+    """Plain NumPy, whose results do not depend on how much it has done before."""
+    return Runner(WeightStore(NumpyBackend()), components)
 
 
 class Entrance:
@@ -49,7 +34,7 @@ class Entrance:
                 f"The feature transform {transform_rxfilename} turns {self.width} columns into "
                 f"{self.transform.output_dim}, but the model takes {model.input_dim}"
             )
-        self._network, self._fraction = HostNetwork(self.transform.components), model.input_fraction
+        self._network, self._fraction = _runner(self.transform.components), model.input_fraction
         self._has_warned = False
 
     def __call__(self, name: str, features: Floats) -> Shorts:
@@ -80,10 +65,7 @@ class Exit:
         ]
         kinds += [Softmax] if model.ends_in_softmax else []
         ending = Nnet([kind(input_dim=self.width, output_dim=self.width) for kind in kinds])
-        self._network, self._fraction = (
-            HostNetwork(with_output_options(ending, options)[1:]),
-            model.fractions[-1],
-        )
+        self._network, self._fraction = _runner(with_output_options(ending, options)[1:]), model.fractions[-1]
 
     def __call__(self, name: str, outputs: Shorts) -> Floats:
         (reals,) = self._network(Fixed(outputs, self._fraction).reals())

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from kaldi_dbn.backend.bf16 import Floats
+from kaldi_dbn.backend.cpu import CpuBackend
 from kaldi_dbn.data.checks import checked_utterances
-from kaldi_dbn.ese.host import HostNetwork
 from kaldi_dbn.io.tables import MATRIX, TableReader
 from kaldi_dbn.nnet.component import Component
+from kaldi_dbn.nnet.runner import Runner
+from kaldi_dbn.weights.store import WeightStore
 
 BATCH_FRAMES = 8192
 
@@ -20,7 +22,8 @@ def measure_ranges(
 
     The first is that of all the features, since speakers differ. The layers see only the first frames.
     """
-    networks = [HostNetwork(components) for components in (transform, *([layer] for layer in layers))]
+    ops, stages = CpuBackend(), [transform, *([layer] for layer in layers)]
+    networks = [Runner(WeightStore(ops), components) for components in stages]
     largest = np.zeros(len(networks))
     for utterances in _batches(rspecifier, [*transform, *layers][0].input_dim):
         for index, network in enumerate(networks if sample_frames > 0 else networks[:1]):
