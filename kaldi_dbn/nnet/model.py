@@ -79,14 +79,20 @@ def read_behind_transform(transform_rxfilename: str, model_rxfilename: str) -> t
     nnet = read_nnet(model_rxfilename)
     with blaming(model_rxfilename):
         width = nnet.input_dim
+    return transform, nnet, width_before(transform, width, transform_rxfilename, model_rxfilename)
+
+
+def width_before(transform: Nnet, width: int, transform_name: str = "", model_name: str = "") -> int:
+    """Return the width of the features that a transform, perhaps empty, turns into a model's `width`."""
     if not transform.components:
-        return transform, nnet, width
+        return width
     if transform.output_dim != width:
+        first, second = f"The feature transform {transform_name}".strip(), f"the model {model_name}".strip()
         raise KaldiError(
-            f"The feature transform {transform_rxfilename} turns {transform.input_dim} columns into "
-            f"{transform.output_dim}, but the model {model_rxfilename} takes {width}"
+            f"{first} turns {transform.input_dim} columns into {transform.output_dim}, "
+            f"but {second} takes {width}"
         )
-    return transform, nnet, transform.input_dim
+    return transform.input_dim
 
 
 def write_nnet(nnet: Nnet, wxfilename: str, binary: bool = True) -> None:
