@@ -17,7 +17,7 @@ from kaldi_dbn.nnet.glibc_random import GlibcRandom
 from kaldi_dbn.nnet.inference import OutputOptions, with_output_options
 from kaldi_dbn.nnet.info import describe_nnet
 from kaldi_dbn.nnet.initialize import initialize_nnet
-from kaldi_dbn.nnet.model import Nnet, blaming, read_nnet, write_nnet
+from kaldi_dbn.nnet.model import Nnet, blaming, read_nnet, width_before, write_nnet
 from kaldi_dbn.nnet.runner import Runner
 from kaldi_dbn.weights.store import WeightStore
 
@@ -92,17 +92,12 @@ class Forward:
     ) -> None:
         if use_gpu not in USE_GPU_CHOICES:
             raise KaldiError(f"use_gpu is {use_gpu!r}, but must be one of {USE_GPU_CHOICES}")
-        transform = feature_transform._nnet.components if feature_transform else []
-        if transform and transform[-1].output_dim != model.input_dim:
-            raise KaldiError(
-                f"The feature transform gives {transform[-1].output_dim} columns, "
-                f"but the model takes {model.input_dim}"
-            )
-        self.input_dim = transform[0].input_dim if transform else model.input_dim
+        transform = feature_transform._nnet if feature_transform else Nnet()
+        self.input_dim = width_before(transform, model.input_dim)
         self.output_dim = model.output_dim
         counts = os.fspath(class_frame_counts)
         options = OutputOptions(no_softmax, apply_log, counts, prior_scale, prior_floor)
-        components = transform + with_output_options(model._nnet, options)
+        components = transform.components + with_output_options(model._nnet, options)
         ops = start_backend(use_gpu)()
         ops.isolate_rows()  # so that no call's last bits depend on the calls before it
         self._runner = Runner(WeightStore(ops), components)

@@ -13,7 +13,7 @@ from kaldi_dbn.log import log
 from kaldi_dbn.nnet.component import Component
 from kaldi_dbn.nnet.components.activations import Sigmoid, Softmax
 from kaldi_dbn.nnet.inference import OutputOptions, with_output_options
-from kaldi_dbn.nnet.model import Nnet, read_nnet
+from kaldi_dbn.nnet.model import Nnet, read_nnet, width_before
 from kaldi_dbn.nnet.runner import Runner
 from kaldi_dbn.weights.store import WeightStore
 
@@ -28,12 +28,7 @@ class Entrance:
 
     def __init__(self, model: packed.EseModel, transform_rxfilename: str) -> None:
         self.transform = read_nnet(transform_rxfilename) if transform_rxfilename else Nnet()
-        self.width = self.transform.input_dim if self.transform.components else model.input_dim
-        if self.transform.components and self.transform.output_dim != model.input_dim:
-            raise KaldiError(
-                f"The feature transform {transform_rxfilename} turns {self.width} columns into "
-                f"{self.transform.output_dim}, but the model takes {model.input_dim}"
-            )
+        self.width = width_before(self.transform, model.input_dim, transform_rxfilename)
         self._network, self._fraction = _runner(self.transform.components), model.input_fraction
         self._has_warned = False
 

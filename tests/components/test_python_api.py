@@ -93,7 +93,7 @@ def test_an_unknown_device_is_not_taken_for_yes(model, use_gpu):
 
 
 def test_a_transform_of_another_width(model):
-    with pytest.raises(KaldiError, match="gives 5 columns, but the model takes 30"):
+    with pytest.raises(KaldiError, match="turns 30 columns into 5, but the model takes 30"):
         Forward(model, feature_transform=model)
 
 

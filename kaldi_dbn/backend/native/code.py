@@ -1,15 +1,14 @@
 """Writing a function in LLVM's terms with Python's statements. The body of a `for` runs once, and emits."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numpy.typing import DTypeLike
 
-from kaldi_dbn.backend.native.lanes import Lanes, intrinsic, llvm_type
-
-INT32, INT64, POINTER = ir.IntType(32), ir.IntType(64), ir.PointerType()
+from kaldi_dbn.backend.native.jobs import CACHE_LINE
+from kaldi_dbn.backend.native.lanes import INT32, INT64, Lanes, intrinsic, llvm_type
 
 
 class Code:
@@ -41,11 +40,11 @@ class Code:
     def room(self, size: int) -> Lanes:
         """Return the address of that many bytes on the stack. Call this outside loops."""
         place = self.builder.alloca(ir.IntType(8), size)
-        place.align = 64
+        place.align = CACHE_LINE
         return Lanes(self.builder, self.builder.ptrtoint(place, INT64), np.int64)
 
     def pointer(self, address: Lanes) -> Any:
-        return self.builder.inttoptr(address.value, POINTER)
+        return self.builder.inttoptr(address.value, ir.PointerType())
 
     def range(self, start: Any, stop: Any, step: Any = 1) -> Iterator[Lanes]:
         index = self.variable(self.number(start))
@@ -53,7 +52,7 @@ class Code:
             yield index.get()
             index.set(index.get() + step)
 
-    def repeat(self, condition: Any) -> Iterator[None]:
+    def repeat(self, condition: Callable[[], Lanes]) -> Iterator[None]:
         test, body, after = (self.builder.append_basic_block() for _ in range(3))
         self.builder.branch(test)
         self.builder.position_at_end(test)
@@ -76,9 +75,8 @@ class Code:
         if count is None:
             return Lanes(self.builder, self.builder.load(pointer, align=1, typ=kind), dtype)
         name, mask = _masked("load", np.dtype(dtype), width), self._first(count, width)
-        return Lanes(
-            self.builder, intrinsic(self.builder, name, kind, pointer, INT32(1), mask, kind(None)), dtype
-        )
+        loaded = intrinsic(self.builder, name, kind, pointer, INT32(1), mask, kind(None))
+        return Lanes(self.builder, loaded, dtype)
 
     def store(self, address: Lanes, lanes: Lanes, count: Lanes | None = None) -> None:
         if count is None:

@@ -12,7 +12,7 @@ from kaldi_dbn.backend.native.target import host, load
 
 
 class Crew:
-    """Each thread takes the next task that is left, so one that gets no core holds nobody up."""
+    """Each thread takes the next task that is left, so one that starts late holds nobody up."""
 
     def __init__(self) -> None:
         (lead, serve), libc = load(host(), "crew", None, _write, "lead", "serve"), ctypes.CDLL(None)

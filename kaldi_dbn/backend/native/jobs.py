@@ -1,4 +1,4 @@
-"""What Python hands to compiled code: integers, in the order of these tuples, and then the operands'."""
+"""What Python and compiled code agree on. Arguments are integers, in the order of these tuples' fields."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

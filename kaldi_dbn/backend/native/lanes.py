@@ -1,7 +1,6 @@
 """Values in registers that pass for NumPy arrays, so that running a formula on them writes its code."""
 
 import math
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from kaldi_dbn.backend.bf16 import FP32
 
+INT32, INT64 = ir.IntType(32), ir.IntType(64)
 # LLVM's instruction for floats, signed integers and unsigned ones.
 INSTRUCTIONS = {
     np.add: ("fadd", "add", "add"),
@@ -39,9 +39,8 @@ def llvm_type(dtype: np.dtype[Any], width: int) -> Any:
 def intrinsic(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     """Call a function of LLVM's or of the C library."""
     signature = ir.FunctionType(result, [each.type for each in arguments])
-    return builder.call(
-        builder.module.globals.get(name) or ir.Function(builder.module, signature, name), arguments
-    )
+    function = builder.module.globals.get(name) or ir.Function(builder.module, signature, name)
+    return builder.call(function, arguments)
 
 
 @dataclass
@@ -86,16 +85,14 @@ class Lanes(NDArrayOperatorsMixin):
 
     def spread(self, width: int) -> "Lanes":
         """Return a scalar in every lane."""
-        vector = self.builder.insert_element(
-            llvm_type(self.dtype, width)(None), self.value, ir.IntType(32)(0)
-        )
-        return Lanes(self.builder, vector, self.dtype).shuffled(self, [0] * width)
+        vector = self.builder.insert_element(llvm_type(self.dtype, width)(None), self.value, INT32(0))
+        first = Lanes(self.builder, vector, self.dtype)
+        return first.shuffled(first, [0] * width)
 
     def shuffled(self, other: "Lanes", picks: list[int]) -> "Lanes":
         """Return the lanes at these places of self followed by other."""
-        second = other.value if other.width > 1 else self.value
-        order = ir.VectorType(ir.IntType(32), len(picks))(picks)
-        return Lanes(self.builder, self.builder.shuffle_vector(self.value, second, order), self.dtype)
+        order = ir.VectorType(INT32, len(picks))(picks)
+        return Lanes(self.builder, self.builder.shuffle_vector(self.value, other.value, order), self.dtype)
 
     def __bool__(self) -> bool:
         raise TypeError("a compiled formula cannot branch on a number")
@@ -128,18 +125,17 @@ def _instruction(ufunc: Any, a: Lanes, b: Lanes) -> Lanes:
     return Lanes(builder, compare(COMPARISONS[ufunc], a.value, b.value), bool)
 
 
-def select(condition: Lanes, a: Lanes, b: Lanes) -> Lanes:
+def _select(condition: Lanes, a: Lanes, b: Lanes) -> Lanes:
     return Lanes(a.builder, a.builder.select(condition.value, a.value, b.value), a.dtype)
 
 
 def multiply_add(a: Lanes, b: Any, c: Any) -> Lanes:
     name = f"llvm.fmuladd.v{a.width}f32" if a.width > 1 else "llvm.fmuladd.f32"
-    return Lanes(
-        a.builder, intrinsic(a.builder, name, a.value.type, a.value, a.like(b).value, a.like(c).value), FP32
-    )
+    operands = a.value, a.like(b).value, a.like(c).value
+    return Lanes(a.builder, intrinsic(a.builder, name, a.value.type, *operands), FP32)
 
 
-def exp(x: Any) -> Any:
+def _exp(x: Any) -> Any:
     """Within a last place or two. It is zero below -87.7, and infinite from 88.4 on."""
     x = np.minimum(np.maximum(x, -88), 89)
     biased = multiply_add(x, math.log2(math.e), 2**23 + 127)  # rounds the exponent into the lowest bits
@@ -150,7 +146,7 @@ def exp(x: Any) -> Any:
     return power * (biased.view(np.int32) << 23).view(FP32)
 
 
-def log(x: Any) -> Any:
+def _log(x: Any) -> Any:
     """Of a number that is not subnormal."""
     octaves = (x.view(np.int32) - np.float32(0.5**0.5).view(np.int32)) >> 23
     rest = (x.view(np.int32) - (octaves << 23)).view(FP32)
@@ -158,16 +154,16 @@ def log(x: Any) -> Any:
     for order in 7, 5, 3, 1:
         series = multiply_add(series, ratio * ratio, 2 / order)
     usual = multiply_add(octaves.astype(FP32), math.log(2), ratio * series)
-    unusual = select(x < 0, x.like(math.nan), select(x == 0, x.like(-math.inf), x))
-    return select((x > 0) & (x < math.inf), usual, unusual)
+    unusual = _select(x < 0, x.like(math.nan), _select(x == 0, x.like(-math.inf), x))
+    return _select((x > 0) & (x < math.inf), usual, unusual)
 
 
 COMPOSITES: dict[Any, Callable[..., Lanes]] = {
-    np.negative: lambda x: operator.sub(-0.0, x),
-    np.minimum: lambda x, limit: select((x > limit) | (limit != limit), limit, x),
-    np.maximum: lambda x, limit: select((x < limit) | (limit != limit), limit, x),
+    np.negative: lambda x: -0.0 - x,
+    np.minimum: lambda x, limit: _select((x > limit) | (limit != limit), limit, x),
+    np.maximum: lambda x, limit: _select((x < limit) | (limit != limit), limit, x),
     np.sign: lambda x: x.like(x > 0) - (x < 0),
-    np.exp: exp,
-    np.log: log,
-    np.tanh: lambda x: 2 / (1 + exp(-2 * x)) - 1,
+    np.exp: _exp,
+    np.log: _log,
+    np.tanh: lambda x: 2 / (1 + _exp(-2 * x)) - 1,
 }

@@ -8,7 +8,7 @@ from llvmlite import ir
 from kaldi_dbn.backend import bf16
 from kaldi_dbn.backend.native.code import Code
 from kaldi_dbn.backend.native.jobs import WORD, Factor, Layout
-from kaldi_dbn.backend.native.lanes import Lanes
+from kaldi_dbn.backend.native.lanes import INT32, Lanes
 
 RUNS_AHEAD = 16  # how far loads are prefetched
 
@@ -39,7 +39,7 @@ class Packer:
 
     def _transpose_square(self, word: Lanes, col: Lanes, out: Lanes) -> None:
         factor, lanes, first = self._factor, self._lanes, word * self._per_word
-        items, words = lanes * self._per_word, ir.VectorType(ir.IntType(32), lanes)
+        items, words = lanes * self._per_word, ir.VectorType(INT32, lanes)
         for is_whole in self._code.cases((factor.width >= col + lanes) & (factor.depth >= first + items)):
             counts = [(factor.depth - first) * (col + i < factor.width) for i in range(lanes)]
             runs = [self._run(col + i, first, items, None if is_whole else counts[i]) for i in range(lanes)]

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from kaldi_dbn.backend.native.code import INT32, INT64, Code
+from kaldi_dbn.backend.native.code import Code
 from kaldi_dbn.backend.native.jobs import Board, Job
-from kaldi_dbn.backend.native.lanes import Lanes, intrinsic
+from kaldi_dbn.backend.native.lanes import INT32, INT64, Lanes, intrinsic
 
 SPINS = 2000  # about a millisecond, since waking a thread takes as long as many a product
 KERNEL = ir.FunctionType(ir.VoidType(), [INT64] * 3).as_pointer()
@@ -70,6 +70,5 @@ class Member(Code):
         return Lanes(self.builder, before, np.int64)
 
     def _libc(self, name: str, *addresses: Lanes) -> Any:
-        return Lanes(
-            self.builder, intrinsic(self.builder, name, INT32, *map(self.pointer, addresses)), np.int32
-        )
+        status = intrinsic(self.builder, name, INT32, *map(self.pointer, addresses))
+        return Lanes(self.builder, status, np.int32)
