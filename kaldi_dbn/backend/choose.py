@@ -36,6 +36,8 @@ def has_gpu_extra() -> bool:
 
 def start_backend(use_gpu: str) -> Callable[[], "Backend"]:
     """Begin to open the device for `--use-gpu`, and return a function that finishes that."""
+    if use_gpu not in USE_GPU_CHOICES:
+        raise KaldiError(f"use_gpu is {use_gpu!r}, but must be one of {USE_GPU_CHOICES}")
     if use_gpu == "no":
         return _open_cpu
     if not has_gpu_extra():

@@ -7,19 +7,20 @@ import numpy as np
 
 from kaldi_dbn.backend.bf16 import Floats
 from kaldi_dbn.backend.operands import Activation
-from kaldi_dbn.backend.relay import Relay, with_headroom
+from kaldi_dbn.backend.relay import Relay
 from kaldi_dbn.data.checks import checked_utterances, first_not_finite
 from kaldi_dbn.errors import KaldiError
 from kaldi_dbn.io.objects import read_vector
 from kaldi_dbn.io.tables import TableReader
 from kaldi_dbn.io.writer import TableWriter
 from kaldi_dbn.log import log
-from kaldi_dbn.nnet.batches import BatchRunner, batch_rows
+from kaldi_dbn.nnet.batches import batch_rows
 from kaldi_dbn.nnet.component import Component
 from kaldi_dbn.nnet.components.activations import BlockSoftmax, Pointwise, Sigmoid, Softmax
 from kaldi_dbn.nnet.components.transforms import AddShift
-from kaldi_dbn.nnet.layer import recurrent_layers, transform_layers
+from kaldi_dbn.nnet.layer import recurrent_layers
 from kaldi_dbn.nnet.model import Nnet
+from kaldi_dbn.nnet.runner import Runner
 from kaldi_dbn.progress import progress
 from kaldi_dbn.weights.store import WeightStore
 
@@ -83,15 +84,12 @@ class Inference:
 
     def __init__(self, store: WeightStore, components: Sequence[Component], input_dim: int) -> None:
         self._ops, self._input_dim = store.ops, input_dim
-        self._output_dim = components[-1].output_dim if components else input_dim
-        layers = transform_layers(components, store)
-        store.place()
-        self._runner = BatchRunner(self._ops, layers)
-        self._rows = batch_rows(self._ops, layers, max(input_dim, self._output_dim))
+        self._runner = Runner(store, components)
+        layers, output_dim = self._runner.layers, components[-1].output_dim if components else input_dim
+        self._rows = batch_rows(self._ops, layers, max(input_dim, output_dim))
         self._is_recurrent = bool(recurrent_layers(layers))
         if self._is_recurrent:  # One utterance at a time would leave its products a single row.
             self._ops.isolate_rows()
-        self._outputs = self._ops.zeros(0, self._output_dim)
         self._relay = Relay(self._ops)
         self.utterances = self.frames = 0
 
@@ -124,11 +122,7 @@ class Inference:
             yield batch
 
     def _start(self, batch: Batch) -> Callable[[], Floats]:
-        rows = sum(len(features) for _, features in batch)
-        if rows > len(self._outputs):
-            self._outputs = self._ops.zeros(with_headroom(rows), self._output_dim)
-        self._runner.run([features for _, features in batch], self._outputs[:rows])
-        return self._relay.fetch(self._outputs[:rows])
+        return self._relay.fetch(self._runner.queue([features for _, features in batch]))
 
     def _write(self, batch: Batch, result: Callable[[], Floats], writer: TableWriter) -> None:
         keys, features = zip(*batch, strict=True)

@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable
-from functools import cache
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from kaldi_dbn.backend.cuda.arguments import Arguments, pack
 from kaldi_dbn.backend.cuda.array import DeviceArray, row_pitch
 from kaldi_dbn.backend.cuda.context import generation_of, open_context
 from kaldi_dbn.backend.cuda.launching import Grid, launch
-from kaldi_dbn.backend.cuda.modules import Function, Kernel, Module
+from kaldi_dbn.backend.cuda.modules import Kernel, find_kernel
 from kaldi_dbn.backend.cuda.streams import CudaStreams
 from kaldi_dbn.backend.cuda.tiling import Card
 from kaldi_dbn.errors import KaldiError
@@ -48,9 +48,9 @@ class CudaDevice(CudaStreams):
         """`generation` asks for the kernels of an older card than the one at hand."""
         card, attribute = open_context(), pycuda.device_attribute
         super().__init__()
-        self._architecture = generation_of(card)
+        architecture = generation_of(card)
         self.card = Card(
-            generation or self._architecture,
+            generation or architecture,
             card.get_attribute(attribute.MULTIPROCESSOR_COUNT),
             card.get_attribute(attribute.MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
         )
@@ -58,8 +58,7 @@ class CudaDevice(CudaStreams):
         self.has_bf16 = self.card.generation >= 80
         self.fastest_operand = BF16 if self.has_bf16 else FP32
         self._setup_stream = self.new_stream()  # so that arrays can be made while a graph is recorded
-        self._modules: dict[object, Module] = {}
-        self.kernel = cache(self._find_kernel)
+        self.kernel = partial(find_kernel, architecture, self.card.generation)
 
     def zeros(self, rows: int, cols: int, dtype: DTypeLike = np.float32) -> DeviceArray:
         array = self._allocate(rows, cols, np.dtype(dtype))
@@ -130,14 +129,6 @@ class CudaDevice(CudaStreams):
                 f"and {self.free_bytes() / 2**20:.0f} MB are free"
             ) from error
         return DeviceArray(memory, int(memory), rows, cols, pitch, dtype)
-
-    def _find_kernel(self, module: str, name: str, shared_bytes: int = 0, **constants: int) -> Kernel:
-        """Return the function `name` of `kernels/MODULE.cu`, built with these constants."""
-        key = (module, *constants.values())
-        if key not in self._modules:
-            constants["GENERATION"] = self.card.generation
-            self._modules[key] = Module(module, self._architecture, constants)
-        return Kernel(Function(self._modules[key], name, shared_bytes), shared_bytes)
 
     def launch(
         self, kernel: Kernel, blocks: int, threads: int, *arguments: Any, together: bool = False

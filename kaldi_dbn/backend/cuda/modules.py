@@ -2,7 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from cuda.bindings import driver
@@ -17,7 +17,7 @@ _compilers = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
 class Module:
     """`kernels/NAME.cu`, built with these constants."""
 
-    def __init__(self, name: str, architecture: int, constants: dict[str, int]) -> None:
+    def __init__(self, name: str, architecture: int, **constants: int) -> None:
         self.cubin = _compilers.submit(cached_module, name, architecture, constants)
         wait([self.cubin], CACHE_READ_SECONDS)
 
@@ -52,3 +52,15 @@ class Kernel(NamedTuple):
     function: Function
     shared_bytes: int
     cluster: int = 1  # blocks that run together and can read each other's shared memory
+
+
+@cache
+def find_kernel(
+    architecture: int, generation: int, module: str, name: str, shared_bytes: int = 0, **constants: int
+) -> Kernel:
+    """Return the function `name` of `kernels/MODULE.cu`, built with these constants."""
+    built = _find_module(module, architecture, GENERATION=generation, **constants)
+    return Kernel(Function(built, name, shared_bytes), shared_bytes)
+
+
+_find_module = cache(Module)
