@@ -26,24 +26,32 @@ def derive_key(seed: int, purpose: int) -> int:
     return int(mix(mix(np.array([seed & MASK], np.uint32)) + np.uint32(purpose))[0])
 
 
+def row_seeds(key: Bits, step: Bits, rows: Bits) -> Bits:
+    return mix(mix(key + step * np.uint32(GOLDEN)) + rows)
+
+
+def col_seeds(cols: Bits) -> Bits:
+    return cols * np.uint32(GOLDEN)
+
+
+def counting(first: int, count: int = 1) -> Bits:
+    """Return a row of consecutive numbers, which wrap around."""
+    return np.arange(count, dtype=np.uint32)[None] + np.uint32(first & MASK)
+
+
 class Seeds(NamedTuple):
     """A column and a row, which span a matrix of random bits."""
 
     of_rows: Bits
     of_cols: Bits
 
-    @classmethod
-    def of(cls, key: int, step: int, rows: range, cols: range) -> "Seeds":
-        step_key = mix(np.array([(key + step * GOLDEN) & MASK], np.uint32))
-        down, across = (np.arange(each.start, each.stop, dtype=np.uint32) for each in (rows, cols))
-        return cls(mix(step_key + down[:, None]), across[None] * np.uint32(GOLDEN))
-
     def bits(self) -> Bits:
         return mix(self.of_rows + self.of_cols)
 
 
 def random_bits(key: int, step: int, rows: range, cols: range) -> Bits:
-    return Seeds.of(key, step, rows, cols).bits()
+    of_rows = row_seeds(counting(key), counting(step), counting(rows.start, len(rows)))
+    return Seeds(of_rows.T, col_seeds(counting(cols.start, len(cols)))).bits()
 
 
 def uniform(bits: Bits) -> NDArray[np.float32]:

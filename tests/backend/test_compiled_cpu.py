@@ -4,10 +4,12 @@ import platform
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import product
 
 import numpy as np
 import pytest
-from cases import CASES, TYPES, multiply, update
+from cases import CASES, RULES, TYPES, multiply, update
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from llvmlite import binding
@@ -20,7 +22,7 @@ from kaldi_dbn.backend.native import kernels, launch
 from kaldi_dbn.backend.native.jobs import Form, Layout
 from kaldi_dbn.backend.native.target import Target, compile_module, host
 from kaldi_dbn.backend.numpy import formulas
-from kaldi_dbn.backend.operands import Activation, Epilogue
+from kaldi_dbn.backend.operands import Activation, Epilogue, MatrixUpdate, Noise, Product, Sampling
 
 OLDER = {"avx2": Target.of("haswell", "+avx,+avx2,+fma"), "sse2": Target.of("x86-64", "+sse2")}
 ARM = Target.of("neoverse-n1", "+neon")
@@ -96,6 +98,33 @@ def test_functions_are_accurate_everywhere(activation, exact, floor):
     compiled().apply(x, out, Epilogue(activation=activation))
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(out, exact(x.astype(np.float64)), 4e-7, floor)
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_a_recording_follows_the_counter_the_rules_and_the_data(dtype):
+    def steps(ops, make, record):
+        x, y, samples = make.random(20, 30), make.random(20, 40), make.random(20, 40)
+        weights, tick = make.parameter(40, 30), make.tick(1)
+        matrix = MatrixUpdate(weights, make.holding(RULES["cd"]), Noise(1, tick))
+        bias = make.vector_update(y, samples)
+        units = Epilogue(activation=Activation.SIGMOID, sampling=Sampling(samples, False, Noise(2, tick)))
+
+        def work():
+            ops.multiply(x, weights.value.T, y, units)
+            ops.update(matrix, Product(y.T, x), Product(samples.T, x), [bias])
+            ops.softmax(x, x)
+            ops.advance(tick.counter, 1)
+
+        replay = record(work)
+        for rule, changed in product(["cd", "cd", "l1", "sgd", "sgd"], [matrix, bias]):
+            changed.rule[:] = RULES[rule]
+            replay()
+        ops.multiply(make.random(900, 700), make.random(700, 9), make.random(900, 9))  # needs a new scratch
+        replay()
+
+    ops = compiled(2)
+    direct, recorded = (partial(steps, record=record) for record in (lambda work: work, ops.record))
+    np.testing.assert_equal(*(results(case, ops, TYPES[dtype], 8) for case in (recorded, direct)))
 
 
 def test_back_ends_in_several_threads_do_not_disturb_each_other():

@@ -7,7 +7,7 @@ from array import array
 from functools import cache
 from typing import Any
 
-from kaldi_dbn.backend.native.jobs import Board, Job
+from kaldi_dbn.backend.native.jobs import Board
 from kaldi_dbn.backend.native.target import host, load
 
 
@@ -24,13 +24,13 @@ class Crew:
             libc.sem_init(ctypes.c_void_p(self._board + semaphore), 0, 0)
         self._helpers, self._lock = 0, threading.Lock()
 
-    def run(self, job: Job, arguments: list[int]) -> None:
-        numbers = array("q", [*job, *arguments])
+    def run(self, helpers: int, job: "array[int]") -> None:
+        """Do a `Job`, whose kernel's arguments follow it."""
         with self._lock:
-            while self._helpers < job.helpers:
+            while self._helpers < helpers:
                 threading.Thread(target=self._serve, args=[self._board], name="crew", daemon=True).start()
                 self._helpers += 1
-            self._lead(self._board, numbers.buffer_info()[0])
+            self._lead(self._board, job.buffer_info()[0])
 
 
 crew = cache(Crew)

@@ -76,6 +76,9 @@ class Lanes(NDArrayOperatorsMixin):
             convert = self.builder.sext if is_signed else self.builder.zext
         return Lanes(self.builder, convert(self.value, llvm_type(dtype, self.width)), dtype)
 
+    def copy(self) -> "Lanes":
+        return Lanes(self.builder, self.value, self.dtype)
+
     def like(self, other: Any, dtype: DTypeLike | None = None) -> "Lanes":
         """Return other lanes, or a constant in as many lanes as these, in the given type or in this one."""
         dtype = np.dtype(dtype or self.dtype)
@@ -130,9 +133,20 @@ def _select(condition: Lanes, a: Lanes, b: Lanes) -> Lanes:
 
 
 def multiply_add(a: Lanes, b: Any, c: Any) -> Lanes:
-    name = f"llvm.fmuladd.v{a.width}f32" if a.width > 1 else "llvm.fmuladd.f32"
-    operands = a.value, a.like(b).value, a.like(c).value
-    return Lanes(a.builder, intrinsic(a.builder, name, a.value.type, *operands), FP32)
+    return _of_floats("fmuladd", a, a.like(b), a.like(c))
+
+
+def _of_floats(name: str, x: Lanes, *others: Lanes) -> Lanes:
+    name = f"llvm.{name}.v{x.width}f32" if x.width > 1 else f"llvm.{name}.f32"
+    return Lanes(x.builder, intrinsic(x.builder, name, x.value.type, *(y.value for y in (x, *others))), FP32)
+
+
+def _polynomial(x: Lanes, coefficients: list[float]) -> Any:
+    """The constant term comes first."""
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = multiply_add(total, x, coefficient)
+    return total
 
 
 def _exp(x: Any) -> Any:
@@ -140,9 +154,8 @@ def _exp(x: Any) -> Any:
     x = np.minimum(np.maximum(x, -88), 89)
     biased = multiply_add(x, math.log2(math.e), 2**23 + 127)  # rounds the exponent into the lowest bits
     octaves = biased - (2**23 + 127)
-    rest, power = multiply_add(octaves, -LN_2_LOW, multiply_add(octaves, -LN_2_HIGH, x)), x.like(1 / 5040)
-    for order in reversed(range(7)):
-        power = multiply_add(power, rest, 1 / math.factorial(order))
+    rest = multiply_add(octaves, -LN_2_LOW, multiply_add(octaves, -LN_2_HIGH, x))
+    power = _polynomial(rest, [1 / math.factorial(order) for order in range(8)])
     return power * (biased.view(np.int32) << 23).view(FP32)
 
 
@@ -150,12 +163,17 @@ def _log(x: Any) -> Any:
     """Of a number that is not subnormal."""
     octaves = (x.view(np.int32) - np.float32(0.5**0.5).view(np.int32)) >> 23
     rest = (x.view(np.int32) - (octaves << 23)).view(FP32)
-    ratio, series = (rest - 1) / (rest + 1), x.like(2 / 9)
-    for order in 7, 5, 3, 1:
-        series = multiply_add(series, ratio * ratio, 2 / order)
+    ratio = (rest - 1) / (rest + 1)
+    series = _polynomial(ratio * ratio, [2 / order for order in range(1, 10, 2)])
     usual = multiply_add(octaves.astype(FP32), math.log(2), ratio * series)
     unusual = _select(x < 0, x.like(math.nan), _select(x == 0, x.like(-math.inf), x))
     return _select((x > 0) & (x < math.inf), usual, unusual)
+
+
+def _cos(x: Any) -> Any:
+    """Of an angle from 0 to 2 pi."""
+    rest = math.pi / 2 - np.minimum(x, 2 * math.pi - x)
+    return rest * _polynomial(rest * rest, [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)])
 
 
 COMPOSITES: dict[Any, Callable[..., Lanes]] = {
@@ -163,6 +181,8 @@ COMPOSITES: dict[Any, Callable[..., Lanes]] = {
     np.minimum: lambda x, limit: _select((x > limit) | (limit != limit), limit, x),
     np.maximum: lambda x, limit: _select((x < limit) | (limit != limit), limit, x),
     np.sign: lambda x: x.like(x > 0) - (x < 0),
+    np.sqrt: lambda x: _of_floats("sqrt", x),
+    np.cos: _cos,
     np.exp: _exp,
     np.log: _log,
     np.tanh: lambda x: 2 / (1 + _exp(-2 * x)) - 1,

@@ -1,6 +1,7 @@
 """Running a formula as compiled code: alone, or on the sums of a product while they are in the cache."""
 
 import math
+from array import array
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -28,6 +29,7 @@ class Launcher:
     def __init__(self, threads: int) -> None:
         self._target, self._threads = host(), threads
         self._scratch = aligned(0)
+        self._noted: list[Callable[[], None]] | None = None
 
     def elementwise(self, shape: tuple[int, ...], formula: Callable[..., None], *operands: Any) -> None:
         """Call `formula(*operands)`, whose arrays broadcast to a shape of two or three axes."""
@@ -35,7 +37,7 @@ class Launcher:
             (rows, *blocks, cols), (forms, arrays) = shape, _describe(operands, shape)
             grid = Grid(rows, cols, -(-THREAD_ITEMS * rows // items), cols)
             arguments = [math.prod(blocks), *arrays]
-            self._run(("elementwise", formula, forms), grid, arguments, items // THREAD_ITEMS)
+            self._run(("elementwise", formula, forms), grid, arguments, items // THREAD_ITEMS, operands)
 
     def product(self, a: Buffer, b: Buffer, formula: Callable[..., None], *operands: Any) -> None:
         """Call `formula(a @ b, *operands)`."""
@@ -52,27 +54,47 @@ class Launcher:
         height = _rounded(max(LEAST_ROWS, area // width), target.rows)
         blocks = self._reserve((threads * width + rows + target.rows) * col_bytes)
         packed = blocks + threads * width * col_bytes
-        self._pack(*_factor(a.T, layout.in_pairs), target.rows, packed)
+        self._pack(a.T, layout.in_pairs, target.rows, packed)
         forms, arrays = _describe(operands, (rows, cols))
         grid, arguments = Grid(rows, cols, height, width), [*factor, packed, *arrays]
-        self._run(("product", layout, formula, forms), grid, arguments, threads, blocks, width * col_bytes)
+        kind, used = ("product", layout, formula, forms), (b, operands, self._scratch)
+        self._run(kind, grid, arguments, threads, used, blocks, width * col_bytes)
 
     def panels(self, matrix: Buffer) -> Floats:
         """Return a right factor as panels by lines by columns."""
-        (layout, factor), width = _factor(matrix, in_pairs=False), self._target.cols
-        packed = aligned(_rounded(factor.width, width) * factor.words * WORD)
-        self._pack(layout, factor, width, packed.ctypes.data)
-        return packed.view(FP32).reshape(-1, factor.words, width)
+        (depth, cols), width = matrix.shape, self._target.cols
+        packed = aligned(_rounded(cols, width) * depth * WORD)
+        self._pack(matrix, False, width, packed.ctypes.data)
+        return packed.view(FP32).reshape(-1, depth, width)
 
-    def _pack(self, layout: Layout, factor: Factor, width: int, address: int) -> None:
+    def launches_of(self, work: Callable[[], None]) -> list[Callable[[], None]]:
+        """Do the work, and return its launches, which can be made again."""
+        launches: list[Callable[[], None]] = []
+        self._noted = launches
+        try:
+            work()
+        finally:
+            self._noted = None
+        return launches
+
+    def _pack(self, matrix: Buffer, in_pairs: bool, width: int, address: int) -> None:
+        layout, factor = _factor(matrix, in_pairs)
         grid = Grid(1, factor.width, 1, _rounded(THREAD_ITEMS // factor.words, 4 * width))
         threads = factor.width * factor.words // THREAD_ITEMS
-        self._run(("panels", layout, width), grid, [*factor, address], threads)
+        self._run(("panels", layout, width), grid, [*factor, address], threads, matrix)
 
-    def _run(self, kind: tuple[Any, ...], grid: Grid, arguments: list[int], threads: int, *room: int) -> None:
+    def _run(self, kind: Any, grid: Grid, arguments: list[int], threads: int, used: Any, *room: int) -> None:
+        """The launch keeps alive the `used` arrays, which its arguments point to."""
         tasks = -(-grid.rows // grid.block_rows) * -(-grid.cols // grid.block_cols)
         helpers = max(0, min(threads, self._threads, tasks) - 1)
-        crew().run(Job(_kernel(self._target, *kind), tasks, helpers, *room), [*grid, *arguments])
+        job = array("q", [*Job(_kernel(self._target, *kind), tasks, helpers, *room), *grid, *arguments])
+
+        def launch(_: Any = used) -> None:
+            crew().run(helpers, job)
+
+        launch()
+        if self._noted is not None:
+            self._noted.append(launch)
 
     def _reserve(self, size: int) -> int:
         """NumPy asks for huge pages for so large an array. On those, a block's lines do not collide."""
@@ -111,10 +133,10 @@ def _describe(operands: tuple[Any, ...], shape: tuple[int, ...]) -> tuple[tuple[
     """Return the operands with a form in each array's place, and the arrays' addresses and pitches."""
     arguments: list[int] = []
 
-    def form(array: Buffer) -> Form:
-        (rows, *_, cols), (pitch, *inner, step) = array.shape, array.strides
-        assert rows in (1, shape[0]) and (cols == 1 or (cols, step) == (shape[-1], array.itemsize))
-        arguments.extend((array.ctypes.data, pitch if rows > 1 else 0, *inner))
-        return Form(array.dtype, array.ndim, cols < shape[-1])
+    def form(operand: Buffer) -> Form:
+        (rows, *_, cols), (pitch, *inner, step) = operand.shape, operand.strides
+        assert rows in (1, shape[0]) and (cols == 1 or (cols, step) == (shape[-1], operand.itemsize))
+        arguments.extend((operand.ctypes.data, pitch if rows > 1 else 0, *inner))
+        return Form(operand.dtype, operand.ndim, cols < shape[-1])
 
     return replace_leaves(operands, np.ndarray, form), arguments

@@ -63,7 +63,7 @@ class HostDevice:
         pass
 
     def padded_rows(self, rows: int) -> int:
-        return rows  # recordings cost nothing here
+        return -(-rows // 8) * 8  # as products do anyway
 
     def record(self, work: Callable[[], None]) -> Callable[[], None]:
         return work

@@ -10,12 +10,13 @@ import numpy as np
 
 from kaldi_dbn.backend import bf16
 from kaldi_dbn.backend.bf16 import BF16, FP32, Floats
-from kaldi_dbn.backend.noise import Bits, Seeds, uniform
-from kaldi_dbn.backend.numpy.operands import Buffer, load, load_weights, seeds_of, store, store_weights
-from kaldi_dbn.backend.operands import Activation, Epilogue, Noise, Parameter, Rule
+from kaldi_dbn.backend.noise import Bits, Seeds, gaussian, row_seeds, uniform
+from kaldi_dbn.backend.numpy.operands import Buffer, load, load_weights, store, store_weights
+from kaldi_dbn.backend.operands import Activation, Epilogue, Parameter, Rule
 
 Formula = Callable[..., None]
 
+BF16_SIGN = 0x8000
 NEUTRAL = Rule(momentum=np.nan, step=1.0, l1_overstep=np.nan)  # NaN equals nothing
 
 
@@ -46,7 +47,12 @@ def finish(x: Floats, out: Buffer, epilogue: Epilogue, drawn: Floats | Seeds | N
     store(out, x)
     if drawn is not None:
         samples, is_gaussian, _ = epilogue.sampling
-        store(samples, x + _numbers(drawn) if is_gaussian else (x > _numbers(drawn)).astype(FP32))
+        numbers = _numbers(drawn, is_gaussian)
+        store(samples, x + numbers if is_gaussian else (x > numbers).astype(FP32))
+
+
+def convert(x: Buffer, out: Buffer) -> None:
+    out[...] = x if x.dtype == out.dtype else bf16.narrow(x) if out.dtype == BF16 else bf16.widen(x)
 
 
 def accumulate(
@@ -76,8 +82,16 @@ def drop(x: Buffer, rate: Floats, mask: Floats, out: Buffer, drawn: Floats | See
     store(out, load(x) * mask)
 
 
-def _numbers(drawn: Floats | Seeds) -> Floats:
-    return uniform(drawn.bits()) if isinstance(drawn, Seeds) else drawn
+def seed_rows(key: Bits, counter: Buffer, ahead: Bits, rows: Bits, out: Bits) -> None:
+    out[...] = row_seeds(key, counter.view(np.uint32) + ahead, rows)
+
+
+def _numbers(drawn: Floats | Seeds, is_gaussian: bool = False) -> Floats:
+    return (gaussian if is_gaussian else uniform)(drawn.bits()) if isinstance(drawn, Seeds) else drawn
+
+
+def negate(x: Buffer, out: Buffer) -> None:
+    out[...] = x ^ BF16_SIGN if x.dtype == BF16 else -x
 
 
 def export_weights(parameter: Parameter, out: Floats) -> None:
@@ -101,15 +115,6 @@ class Dither(NamedTuple):
 
     seeds: Seeds
     shifts: Bits
-
-    @classmethod
-    def of(cls, noise: Noise, parameter: Parameter) -> "Dither | None":
-        if parameter.velocity is None or parameter.velocity.dtype != BF16:
-            return None
-        rows, cols = parameter.velocity.shape
-        of_rows, of_cols = seeds_of(noise, rows, -(-cols // 4))
-        shifts = np.arange(0, 8 * cols, 8, dtype=np.uint32)[None] & np.uint32(31)
-        return cls(Seeds(of_rows, of_cols.repeat(4, axis=1)[:, :cols]), shifts)
 
     def narrow(self, values: Floats) -> Buffer:
         return bf16.narrow(values, (self.seeds.bits() >> self.shifts & 0xFF) << 8 | 0x80)

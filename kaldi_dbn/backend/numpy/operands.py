@@ -7,8 +7,7 @@ from numpy.typing import NDArray
 
 from kaldi_dbn.backend import bf16
 from kaldi_dbn.backend.bf16 import BF16, FP32, Floats
-from kaldi_dbn.backend.noise import Seeds
-from kaldi_dbn.backend.operands import Noise, Parameter, Tick
+from kaldi_dbn.backend.operands import Parameter, Tick
 
 Buffer = NDArray[Any]
 
@@ -41,8 +40,3 @@ def store_weights(parameter: Parameter, weights: Floats) -> None:
 
 def now(tick: Tick) -> int:
     return 0 if tick.counter is None else int(tick.counter[0, 0]) + tick.ahead
-
-
-def seeds_of(noise: Noise, rows: int, cols: int) -> Seeds:
-    top, left = noise.first_row, noise.first_col
-    return Seeds.of(noise.key, now(noise.tick), range(top, top + rows), range(left, left + cols))

@@ -8,18 +8,19 @@ import numpy as np
 
 from kaldi_dbn.backend import bf16
 from kaldi_dbn.backend.bf16 import FP32
-from kaldi_dbn.backend.numpy.operands import Buffer, seeds_of
+from kaldi_dbn.backend.numpy.operands import Buffer
+from kaldi_dbn.backend.numpy.products import NumpyProducts
 from kaldi_dbn.backend.operands import Noise
 
 VELOCITY_BITS = 0x3FF
 LARGEST_VELOCITY = 63488
 
 
-class NumpyPacking:
+class NumpyPacking(NumpyProducts):
     @np.errstate(all="ignore")
     def pack(self, planes: Buffer, packed: Buffer, scale: float, noise: Noise) -> None:
         (value, remainder, velocity), (high, low) = np.split(planes, 3), np.split(packed, 2)
-        weights, dither = np.empty(value.shape, FP32), seeds_of(noise, *value.shape).bits()
+        weights, dither = np.empty(value.shape, FP32), self.seeds(noise, *value.shape).bits()
         bf16.join(value, remainder, weights)
         bits = weights.view(np.uint32)
         bits += (dither & VELOCITY_BITS) * np.isfinite(weights)
