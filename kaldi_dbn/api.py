@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from kaldi_dbn.backend.choose import USE_GPU_CHOICES, UseGpu, start_backend
+from kaldi_dbn.backend.choose import UseGpu, start_backend
 from kaldi_dbn.errors import KaldiError
 from kaldi_dbn.nnet.component import Component
 from kaldi_dbn.nnet.glibc_random import GlibcRandom
@@ -90,8 +90,6 @@ class Forward:
         prior_floor: float = 1e-10,
         use_gpu: UseGpu = "no",
     ) -> None:
-        if use_gpu not in USE_GPU_CHOICES:
-            raise KaldiError(f"use_gpu is {use_gpu!r}, but must be one of {USE_GPU_CHOICES}")
         transform = feature_transform._nnet if feature_transform else Nnet()
         self.input_dim = width_before(transform, model.input_dim)
         self.output_dim = model.output_dim

@@ -15,7 +15,7 @@ from kaldi_dbn.backend.operands import MatrixUpdate, VectorUpdate
 from kaldi_dbn.backend.protocol import Backend
 
 # NumPy's costs, in the multiplications that BLAS does in the same time.
-ITEM_COST, CALL_COST = 200, 1 << 22
+ITEM_COST, CALL_COST = 200, 1 << 21
 PATIENCE = 1 << 32  # about what loading LLVM takes
 
 ANSWERED_AT_ONCE = {"make_rows_independent", "power_sums"}

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kaldi_dbn.backend.bf16 import Floats
-from kaldi_dbn.backend.choose import USE_GPU_CHOICES, start_backend
+from kaldi_dbn.backend.choose import start_backend
 from kaldi_dbn.errors import KaldiError
 from kaldi_dbn.ese.engines import open_engine
 from kaldi_dbn.ese.file import read_ese
@@ -41,8 +41,6 @@ class Channels:
         feature_transform: Name = "",
         **output_options: Any,
     ) -> None:
-        if use_gpu not in USE_GPU_CHOICES:
-            raise KaldiError(f"use_gpu is 'yes', 'no', 'optional' or 'wait', not {use_gpu!r}")
         open_backend, packed = start_backend(use_gpu), read_ese(os.fspath(model))
         self._entrance = Entrance(packed, os.fspath(feature_transform))
         self._exit = Exit(packed, OutputOptions(**output_options))

@@ -47,8 +47,9 @@ class NumpyBackend(NumpyPacking, NumpyRecurrence):
     @np.errstate(all="ignore")
     def softmax(self, x: Buffer, out: Buffer) -> None:
         x, powers = load(x), workspace(out)
-        self.elementwise(out.shape, formulas.exponentiate, x, x.max(axis=1, keepdims=True), powers)
-        self._scale_rows(powers, 1 / powers.sum(axis=1, keepdims=True), out)
+        largest = x[np.arange(len(x)), x.argmax(axis=1), None]  # `max` is slow on short rows
+        self.elementwise(out.shape, formulas.exponentiate, x, largest, powers)
+        self._scale_rows(powers, 1 / np.einsum("ij->i", powers)[:, None], out)
 
     def discount_by_row_sum(self, x: Buffer, out: Buffer) -> None:
         self._scale_rows(x, 1 - load(x).sum(axis=1, keepdims=True), out)
