@@ -157,3 +157,28 @@ def test_only_a_long_job_loads_llvm_and_one_thread_means_one(products, loads_llv
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
     printed = subprocess.check_output([sys.executable, "-c", JOB, str(products)], text=True)
     assert printed.split() == ["512.0", str(loads_llvm), "False", "1"]
+
+
+FENCED = """
+import ctypes, mmap, numpy as np
+from kaldi_dbn.backend.cpu import CpuBackend
+
+def fenced(rows, cols, dtype):
+    size = rows * cols * np.dtype(dtype).itemsize
+    end = size + -size % mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, end + mmap.PAGESIZE), np.uint8)
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + end), mmap.PAGESIZE, 0) == 0
+    return memory[end - size : end].view(dtype).reshape(rows, cols)
+
+ops = CpuBackend()
+ops.isolate_rows()
+for dtype in np.float32, np.uint16:
+    for m, k, n in np.random.default_rng(0).integers(1, 70, (50, 3)).tolist():
+        ops.multiply(fenced(m, k, dtype), fenced(n, k, dtype).T, fenced(m, n, dtype))
+        ops.multiply(fenced(k, m, dtype).T, fenced(k, n, dtype), fenced(m, n, dtype))
+        ops.apply(fenced(m, n, dtype), fenced(m, n, dtype))
+"""
+
+
+def test_nothing_is_read_past_the_end_of_an_array():
+    subprocess.run([sys.executable, "-c", FENCED], check=True)

@@ -1,1 +1,1 @@
-"""The CPU back end, which defines every operation. `protocol.py` says what each one does."""
+"""The definition of every operation, on which the CPU runs. `protocol.py` says what each one does."""

@@ -22,7 +22,7 @@ BF16_ONE = 0x3F80
 
 
 class NumpyProducts(HostDevice):
-    """These operations touch numbers only through `elementwise` and `product`, rules apart."""
+    """Apart from rules, these operations leave all data to `elementwise` and `product`, so they replay."""
 
     def __init__(self) -> None:
         self.threads = Threads()

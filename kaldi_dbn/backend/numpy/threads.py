@@ -1,7 +1,7 @@
 """Threads of our own, as many as BLAS would use.
 
-BLAS's threads would stand idle during each epilogue and update. They also wait by spinning, which makes
-them several times slower than one thread as soon as another process wants a core.
+BLAS's own stay unused. Each waits for all the others, which makes them several times slower than one thread
+as soon as another process wants a core.
 """
 
 from collections.abc import Callable, Iterator, Sequence

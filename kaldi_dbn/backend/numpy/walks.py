@@ -79,10 +79,8 @@ def lstm_forward(batch: Batch, lstm: Lstm, may_go_on: bool) -> None:
 
 def lstm_backward(batch: Batch, lstm: Lstm, errors: LstmErrors) -> None:
     errors.cells[...] = errors.peepholes[...] = 0
-    wide, wide_errors = (
-        batch.widened(lstm, recurrent=lstm.recurrent, projection=lstm.projection),
-        batch.widened(errors),
-    )
+    wide = batch.widened(lstm, recurrent=lstm.recurrent, projection=lstm.projection)
+    wide_errors = batch.widened(errors)
     batch.walk(frames.lstm_backward, not lstm.is_reversed, wide, wide_errors)
     batch.finish(errors, wide_errors, "outputs", "gates")
 
