@@ -124,7 +124,7 @@ def test_one_process_never_loads_mpi(job):
 @pytest.mark.skipif(not os.environ.get("KALDI_ROOT"), reason="set KALDI_ROOT to a Kaldi checkout")
 def test_kaldis_scheduler_trains_with_workers(job, ours, run):
     scripts = Path(os.environ["KALDI_ROOT"]).resolve() / "egs/wsj/s5"
-    options = "--use-gpu=no --minibatch-size=9 --num-workers=2"
+    options = "--use-gpu=no --precision=fp32 --minibatch-size=9 --num-workers=2"
     command = [scripts / "steps/nnet/train_scheduler.sh", "--max-iters", "2", "--train-tool-opts", options]
     command += ["--feature-transform", "transform", "net", *["ark:feats"] * 2, *["ark:post"] * 2, "exp"]
     path = os.pathsep.join([str(ours.folder), str(scripts / "utils"), os.environ["PATH"]])

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from toy_job import FORWARD, RBM, TRAIN, assert_close, classifier, layers, write_net, write_rbm
 from unordered_backend import UnorderedBackend
 
+from kaldi_dbn.backend.numpy.backend import NumpyBackend
 from kaldi_dbn.errors import KaldiError
 from kaldi_dbn.weights.placement import Demand, Slicing, parse_memory, plan_placement
 from kaldi_dbn.weights.store import RESERVE_BYTES, WeightStore
@@ -61,7 +62,7 @@ def test_bf16_stays_near_fp32_under_any_placement(result, models, ops, name, opt
     "slicing", ["", "--slice-size=7 --num-cuda-streams=3", "--weight-memory=2/3 --precision=bf16"]
 )
 def test_any_allowed_order_gives_the_same_bits(result, models, name, options, slicing):
-    expected = result(name, f"{options} {slicing}")
+    expected = result(name, f"{options} {slicing}", on=NumpyBackend())
     for seed in range(2):
         assert_close(result(name, f"{options} {slicing}", on=UnorderedBackend(seed)), expected, 0)
 

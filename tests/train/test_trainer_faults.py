@@ -17,6 +17,7 @@ from toy_job import (
     write_targets,
 )
 
+from kaldi_dbn.backend.choose import start_backend
 from kaldi_dbn.backend.numpy.backend import NumpyBackend
 
 
@@ -45,9 +46,9 @@ def test_other_faults(refused, name, message, options, replacing):
 
 
 @pytest.mark.parametrize("name", [TRAIN, RBM])
-def test_the_seed_fixes_the_bytes(run, ops, name):
+def test_the_seed_fixes_the_bytes(run, use_gpu, name):
     def trained(seed):
-        run(name, f"--precision=auto --randomizer-seed={seed}", on=ops)
+        run(name, f"--precision=auto --randomizer-seed={seed}", on=start_backend(use_gpu)())
         return Path("out").read_bytes()
 
     assert trained(1) == trained(1) != trained(2)
