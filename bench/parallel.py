@@ -24,6 +24,7 @@ def main(shop: Workshop, counts: tuple[int, ...], names: tuple[str, ...]) -> Non
     per_core = len(shop.lengths) // max(counts)
     print_heading("Workload", "Cores", "Used as", "Frames", "Frames/s", "Speed-up", "Whole process, s")
     for name in names:
+        speed(shop, name, 1, None, utterances=6)  # compiles the kernels
         ways = [(1, None), *((cores, sync) for sync in ("server", "bmuf", None) for cores in counts)]
         for cores, sync in ways:
             rate, seconds = speed(shop, name, cores, sync, cores * per_core)
