@@ -22,7 +22,8 @@ from kaldi_dbn.asr.synthetic import write_corpus  # noqa: E402
 
 TRAIN_SPEAKERS = 462
 FIRST_RBM_PASSES, RBM_PASSES = 40, 20  # as in conf/kaldi.conf
-DNN_EPOCHS = 13  # an assumption: the schedule usually stops near there
+MOST_EPOCHS = 13  # on speech the schedule usually stops near there; these few voices would let it run on
+FINE_TUNING = "2-dnn", "4-dnn"
 OWN_STEPS = {"0-data": "Features and labels", "3-realign": "Realignment", "5-decode": "Decoding and plots"}
 
 Events = dict[str, float]  # when each line of progress was printed
@@ -66,19 +67,19 @@ def follow(folder: Path, name: str, settings: list[str], options: list[str], unt
     return events | {"end": time.perf_counter()}
 
 
-def seconds(events: Events, stage: str) -> float:
+def seconds(events: Events, *wanted: str) -> float:
     stages = [name for name in events if " " not in name]
-    return events[stages[stages.index(stage) + 1]] - events[stage]
+    return sum(events[stages[stages.index(stage) + 1]] - events[stage] for stage in wanted)
 
 
-def projected_training(exp: Path, events: Events, passes: int) -> tuple[float, float]:
-    """Scale the RBMs' loops, without their start-up, and the last epoch of the first DNN."""
+def projected_training(exp: Path, events: Events, epochs: int) -> tuple[float, float]:
+    """Scale one pass of each RBM, without its start-up, and the second epoch of the first DNN."""
     pretraining = seconds(events, "1-dbn")
     for log in exp.glob("1-dbn/log/rbm.*.log"):
         loop = 60 * float(re.findall(r"Done .*?([\d.e-]+) ?min", log.read_text(), re.DOTALL)[-1])
-        pretraining += loop * ((FIRST_RBM_PASSES if log.stem == "rbm.1" else RBM_PASSES) / passes - 1)
+        pretraining += loop * ((FIRST_RBM_PASSES if log.stem == "rbm.1" else RBM_PASSES) - 1)
     epoch = events["2-dnn epoch 2"] - events["2-dnn epoch 1"]
-    return pretraining, 2 * (seconds(events, "2-dnn") + (DNN_EPOCHS - 2) * epoch)
+    return pretraining, len(FINE_TUNING) * (seconds(events, "2-dnn") - 2 * epoch) + epochs * epoch
 
 
 @click.command()
@@ -87,30 +88,30 @@ def projected_training(exp: Path, events: Events, passes: int) -> tuple[float, f
 )
 @click.option("--use-gpu", type=click.Choice(["yes", "no"]), default="yes")
 @click.option("--scale", default=1.0, help="Size of the training set; 1 is TIMIT's.")
-@click.option("--passes", default=4, help="Passes of each RBM that we run. Kaldi runs one.")
 @click.argument("settings", nargs=-1)
-def main(kaldi: str | None, use_gpu: str, scale: float, passes: int, settings: tuple[str, ...]) -> None:
-    """Time the recipe's own steps, and project its training. SETTINGS are such as hidden_units=64."""
+def main(kaldi: str | None, use_gpu: str, scale: float, settings: tuple[str, ...]) -> None:
+    """Time the whole recipe, beside a projection for Kaldi. SETTINGS are such as hidden_units=64."""
     with TemporaryDirectory(ignore_cleanup_errors=True) as name:
         link_corpus(folder := Path(name), scale)
-
-        def run(side: str, passes: int, *options: str, until: str = "") -> tuple[Events, tuple[float, float]]:
-            short = [f"rbm_first_epochs={passes}", f"rbm_epochs={passes}", "dnn_max_epochs=2", *settings]
-            events = follow(folder, side, short, [f"--use-gpu={use_gpu}", *options], until)
-            return events, projected_training(folder / side, events, passes)
-
-        events, ours = run("ours", passes)
+        device = f"--use-gpu={use_gpu}"
+        events = follow(folder, "ours", [f"dnn_max_epochs={MOST_EPOCHS}", *settings], [device])
+        ours, epochs = (
+            (seconds(events, "1-dbn"), seconds(events, *FINE_TUNING)),
+            sum("epoch" in e for e in events),
+        )
         print(*re.findall(r"train: (.*)", (folder / "ours/0-data/log/prepare.log").read_text()))
         print_heading("Step", "kaldi_dbn, s")
         for stage, title in OWN_STEPS.items():
             print_row(title, f"{seconds(events, stage):.1f}")
-        print_row("Those three", f"{sum(seconds(events, stage) for stage in OWN_STEPS):.1f}")
-        print_row("Training, projected", f"{sum(ours):.1f}")
+        print_row("Those three", f"{seconds(events, *OWN_STEPS):.1f}")
+        print_row("Training", f"{sum(ours):.1f}")
         if kaldi:
-            _, theirs = run("kaldi", 1, f"--tools={kaldi}", until="3-realign")
-            print_heading("Projected", "Kaldi, s", "kaldi_dbn, s", "Ratio")
+            brief = ["rbm_first_epochs=1", "rbm_epochs=1", "dnn_max_epochs=2", *settings]
+            events = follow(folder, "kaldi", brief, [device, f"--tools={kaldi}"], until="3-realign")
+            theirs = projected_training(folder / "kaldi", events, epochs)
+            print_heading("Stage", "Kaldi, projected, s", "kaldi_dbn, s", "Ratio")
             print_row("Pre-training", *compared(theirs[0], ours[0]))
-            print_row(f"Fine-tuning, 2 x {DNN_EPOCHS} epochs", *compared(theirs[1], ours[1]))
+            print_row(f"Fine-tuning twice, {epochs} epochs in all", *compared(theirs[1], ours[1]))
             print_row("Both", *compared(sum(theirs), sum(ours)))
 
 

@@ -31,6 +31,8 @@ def main(kaldi: str, gpu_kaldi: str | None, out: click.utils.LazyFile) -> None:
         {
             "Whole processes on the GPU": ["race.py", *on_gpu],
             "Steps on the GPU": ["steps.py"],
+            "An LSTM's step": ["recurrent.py", *on_gpu, "--scale=0.01", "step"],
+            "The TIMIT recipe": ["recipe.py", *on_gpu],
             "Components": ["components.py", *on_gpu, "--scale=0.2"],
             "Random shapes and options": ["variety.py", *on_gpu],
             "An empty kernel cache": ["cold_start.py", *on_gpu, "--scale=0.01"],
