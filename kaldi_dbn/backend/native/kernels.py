@@ -17,6 +17,8 @@ from kaldi_dbn.backend.native.packer import Packer
 from kaldi_dbn.backend.native.target import Target
 from kaldi_dbn.backend.native.tile import Tile
 
+LEFT_BYTES_AHEAD = 4096  # for a left factor that has dropped out of the caches
+
 
 class Task(Code):
     """Works on the block of a `Grid` from `top` to `bottom` and from `left` to `right`."""
@@ -107,7 +109,9 @@ def product(target: Target, layout: Layout, function: Callable[..., None], forms
             a, b = packed + top * words * WORD, task.scratch + (left - task.left) * words * WORD
             tile = Tile(task, target, height, layout.in_pairs)
             for word in task.range(0, words):
-                tile.add([a + (word * height + i) * WORD for i in range(height)], b + word * width * WORD)
+                factors = [a + (word * height + i) * WORD for i in range(height)]
+                task.prefetch(factors[0] + LEFT_BYTES_AHEAD)
+                tile.add(factors, b + word * width * WORD)
             tile.store(sums, width * WORD)
             for row in task.range(top, bottom):
                 for col in task.range(left, right, target.lanes):
