@@ -113,6 +113,7 @@ class CudaDevice(CudaStreams):
             self.launch(self.kernel("transfer", "transfer"), blocks, 256, source, target, size // 16)
         else:
             self._backlog.call(transfer, source, target, self._stream)
+            self._note_outputs(None)
 
     def is_small_transfer(self, array: DeviceArray) -> bool:
         """Say if a kernel moves it sooner. Only in a recording does the hand-over to a copy engine show."""
@@ -138,3 +139,4 @@ class CudaDevice(CudaStreams):
         packed = Arguments([pack([argument], owners) for argument in arguments], owners)
         place = Grid(blocks, threads, together), self._stream.handle, self.card.generation
         self._backlog.call(launch, kernel, packed, *place, is_ready=kernel.function.is_compiled())
+        self._note_outputs(None)

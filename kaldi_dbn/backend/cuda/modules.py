@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
+import pycuda.driver as pycuda
 from cuda.bindings import driver
 
 from kaldi_dbn.backend.cuda.compiler import cached_module
@@ -14,11 +15,20 @@ CACHE_READ_SECONDS = 0.02  # a module that takes longer is being compiled
 _compilers = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
 
 
+def _build(context: Any, name: str, architecture: int, constants: dict[str, int]) -> bytes:
+    """The garbage collector may run in this thread, and PyCUDA frees only where its context is current."""
+    context.push()
+    try:
+        return cached_module(name, architecture, constants)
+    finally:
+        context.pop()
+
+
 class Module:
     """`kernels/NAME.cu`, built with these constants."""
 
     def __init__(self, name: str, architecture: int, **constants: int) -> None:
-        self.cubin = _compilers.submit(cached_module, name, architecture, constants)
+        self.cubin = _compilers.submit(_build, pycuda.Context.get_current(), name, architecture, constants)
         wait([self.cubin], CACHE_READ_SECONDS)
 
     @cached_property

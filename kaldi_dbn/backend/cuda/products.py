@@ -38,7 +38,8 @@ class CudaProducts(CudaDevice):
         arrays |= {"SCALE": epilogue.scale, "BIAS": epilogue.bias, "ADDEND": epilogue.addend}
         constants = {name: form_of(array) for name, array in arrays.items()}
         constants |= {"ACTIVATION": epilogue.activation, "IS_GAUSSIAN": is_gaussian}
-        self._product("multiply", [Product(a, b)], constants, 0, out, epilogue)
+        self._product("multiply", [Product(a, b)], constants, 0, out, epilogue, self._is_ready_early(b))
+        self._note_outputs([array.owner for array in (out, samples) if isinstance(array, DeviceArray)])
 
     def update(
         self, matrix: MatrixUpdate, plus: Product, minus: Product | None, biases: Sequence[VectorUpdate]

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import pycuda.driver as pycuda
 from cuda.bindings import driver
 
+from kaldi_dbn.backend.cuda.array import DeviceArray
 from kaldi_dbn.backend.cuda.backlog import Backlog
 from kaldi_dbn.backend.cuda.context import check
 
@@ -29,6 +30,7 @@ class Section:
     def __init__(self, start: Any) -> None:
         self.start = start
         self.streams: list[Any] = []
+        self.last_outputs: dict[int, list[object] | None] = {}  # by stream; None where they are not known
 
 
 class CudaStreams:
@@ -81,6 +83,7 @@ class CudaStreams:
         # What came before this section has ended, and a graph may not name it.
         if event is not None and event.section is self._section:
             self._backlog.call(self._stream.wait_for_event, event.event)
+            self._note_outputs(None)
 
     def synchronize(self, event: Mark | None) -> None:
         if event is not None:
@@ -111,3 +114,13 @@ class CudaStreams:
 
         weakref.finalize(replay, lambda _: driver.cuGraphExecDestroy(executable), owners).atexit = False
         return replay
+
+    def _note_outputs(self, owners: list[object] | None) -> None:
+        """Say which allocations the current stream's latest work writes to."""
+        if self._section:
+            self._section.last_outputs[self._stream.handle] = owners
+
+    def _is_ready_early(self, array: DeviceArray) -> bool:
+        """On Hopper a kernel starts beside the one before it, and only that: see `await_predecessors`."""
+        owners = self._section and self._section.last_outputs.get(self._stream.handle)
+        return bool(owners and not any(array.owner is owner for owner in owners))

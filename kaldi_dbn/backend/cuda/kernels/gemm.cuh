@@ -24,6 +24,7 @@ struct Ring {
   const Operands& operands;
   int first_row, first_col, split;
   Arrival* arrivals;
+  int early_tiles;  // of b, which start before the kernel ahead has ended
   int per_product = (operands.depth() + SPLITS * TILE_K - 1) / (SPLITS * TILE_K);
   int tiles = PRODUCTS * per_product;
 
@@ -38,6 +39,8 @@ struct Ring {
       if (threadIdx.x == 0) {
         UNROLL for (int i = 0; i < 2 * PRODUCTS; ++i) operands.maps[i / 2][i % 2].prefetch();
         UNROLL for (int stage = 0; stage < STAGES; ++stage) arrivals[stage].create();
+#pragma unroll 1
+        for (int tile = 0; tile < min(early_tiles, tiles); ++tile) start_b(tile);
       }
     }
     await_predecessors();
@@ -45,14 +48,21 @@ struct Ring {
     for (int tile = 0; tile < STAGES - 1; ++tile) start(tile);
   }
 
+  __device__ int product_of(int tile) const { return PRODUCTS > 1 && tile >= per_product; }
+  __device__ int k_of(int tile) const { return (tile + (split - product_of(tile)) * per_product) * TILE_K; }
+
+  __device__ void start_b(int tile) const {
+    Arrival& arrival = arrivals[tile % STAGES];
+    arrival.announce(TileA::BYTES + TileB::BYTES);
+    b(tile).load_in_bulk(operands.maps[product_of(tile)][1], first_col, k_of(tile), arrival);
+  }
+
   __device__ void start(int tile) const {
-    int which = PRODUCTS > 1 && tile >= per_product, k = (tile + (split - which) * per_product) * TILE_K;
+    int which = product_of(tile), k = k_of(tile);
     if constexpr (BULK) {
       if (tile >= tiles || threadIdx.x > 0) return;
-      Arrival& arrival = arrivals[tile % STAGES];
-      arrival.announce(TileA::BYTES + TileB::BYTES);
-      a(tile).load_in_bulk(operands.maps[which][0], first_row, k, arrival);
-      b(tile).load_in_bulk(operands.maps[which][1], first_col, k, arrival);
+      if (tile >= early_tiles) start_b(tile);
+      a(tile).load_in_bulk(operands.maps[which][0], first_row, k, arrivals[tile % STAGES]);
     } else {
       if (tile < tiles) {
         a(tile).load(operands.products[which].a, first_row, k);
@@ -109,7 +119,8 @@ __device__ inline Quad total_at(int row, int col) {
 
 // The sink's own reads start AHEAD quads before their use, the first ones before the product.
 template <int AHEAD, class Sink>
-__device__ inline void gemm(const Operands& operands, const Sink& sink, int rows, int cols, int block) {
+__device__ inline void gemm(const Operands& operands, const Sink& sink, int rows, int cols, int block,
+                            bool b_is_ready = false) {
   int split = (unsigned)block % SPLITS;
   block = (unsigned)block / SPLITS;
   // Neighbouring blocks share a tile of the larger operand.
@@ -123,7 +134,7 @@ __device__ inline void gemm(const Operands& operands, const Sink& sink, int rows
   int col = first_col + tile_col, row_limit = col < cols ? min((split + 1) * OWN_ROWS, rows - first_row) : 0;
 
   __shared__ Arrival arrivals[STAGES];
-  Ring ring{operands, first_row, first_col, split, arrivals};
+  Ring ring{operands, first_row, first_col, split, arrivals, b_is_ready ? STAGES : 0};
   ring.open();
 
   typename Sink::Shared shared = sink.prepare();
