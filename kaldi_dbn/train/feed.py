@@ -15,7 +15,8 @@ from kaldi_dbn.log import log
 from kaldi_dbn.nnet.batches import BatchRunner, batch_rows
 from kaldi_dbn.nnet.layer import Layer
 
-RECORDED_STEPS = (16, 4, 1)  # longer recordings take longer to make than they save in launches
+# A longer recording saves launches, but is slow to make. So each length waits for this many steps of the run.
+RECORDED_STEPS = {64: 50_000, 16: 0, 4: 0, 1: 0}
 GATHERED_BYTES = 16 << 20
 LARGEST_SHARE_OF_FREE_MEMORY = 1 / 2
 
@@ -47,8 +48,8 @@ class Feed:
             ops, transform, transform[0].component.input_dim if transform else width
         )
         most_steps = max(1, GATHERED_BYTES // (buffer.minibatch * ops.row_bytes(width, dtype)))
-        self._lengths = [steps for steps in RECORDED_STEPS if steps <= most_steps]
-        self._gathered = ops.zeros(self._lengths[0] * buffer.minibatch, width, dtype)
+        self._lengths = {length: after for length, after in RECORDED_STEPS.items() if length <= most_steps}
+        self._gathered = ops.zeros(max(self._lengths) * buffer.minibatch, width, dtype)
         self._pool = self._unfiltered = ops.zeros(0, width, dtype)
         self._free_bytes = ops.free_bytes()
         self._order, self._picked, self._counters = (DeviceList(ops, np.int32) for _ in range(3))
@@ -82,8 +83,8 @@ class Feed:
             self._ops.synchronize(self._ops.mark())  # the old recordings keep their arrays alive
             self._recordings, self._recorded_arrays = {}, arrays
         self.steps += count
-        for length in self._lengths:
-            while count >= length:
+        for length, after in self._lengths.items():
+            while count >= length and self.steps >= after:
                 if length not in self._recordings:
                     self._recordings[length] = self._ops.record(partial(self._queue, steps, length))
                 self._recordings[length]()

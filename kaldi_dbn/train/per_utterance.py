@@ -29,7 +29,7 @@ class UtteranceFeed(Feed):
         self._gathered = self._ops.zeros(rows, self._width, self._dtype)
 
     def replay(self, steps: Steps, count: int, arrays: Sequence[Array] = ()) -> None:
-        self._lengths = [count]
+        self._lengths = {count: 0}
         super().replay(steps, count, [self._gathered, *arrays])
 
     def run_once(self, steps: Steps, count: int = 1) -> None:
