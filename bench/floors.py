@@ -12,7 +12,7 @@ from workloads import Workshop
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from kaldi_dbn.backend.bf16 import BF16, narrow
+from kaldi_dbn.backend.bf16 import BF16, FP32, narrow
 from kaldi_dbn.backend.choose import start_backend
 from kaldi_dbn.backend.protocol import Backend
 
@@ -51,6 +51,15 @@ def seconds_of(ops: Backend, work: Callable[[], None], repeats: int = 8) -> floa
     return min(times)
 
 
+def product_rate(ops: Backend, side: int, operand: np.dtype) -> float:
+    values = np.random.default_rng(0).random((side, side), np.float32)
+    factor, product = (
+        ops.upload(narrow(values) if operand == BF16 else values),
+        ops.zeros(side, side, operand),
+    )
+    return 2 * side**3 / seconds_of(ops, lambda: ops.multiply(factor, factor.T, product))
+
+
 class Floors:
     """The rates are those of the back end's own largest product and of a copy too large for any cache."""
 
@@ -61,11 +70,8 @@ class Floors:
         program, side = (BARE_CONTEXT, 4096) if shop.use_gpu == "yes" else ("import numpy", 1536)
         self._start_up = min(shop.run([sys.executable, "-c", program]).seconds for _ in range(3))
         self.device, self._operand = ops.name, ops.fastest_operand
-        values = np.random.default_rng(0).random((side, side), np.float32)
-        factor = ops.upload(narrow(values) if self._operand == BF16 else values)
-        product = ops.zeros(side, side, self._operand)
+        self.flops = {operand: product_rate(ops, side, operand) for operand in (FP32, self._operand)}
         source, target = (ops.upload(np.ones((8192, 8192), np.float32)) for _ in range(2))
-        self.flops = 2 * side**3 / seconds_of(ops, lambda: ops.multiply(factor, factor.T, product))
         self.bandwidth = 8 * 8192**2 / seconds_of(ops, lambda: ops.apply(source, target))
 
     def of(self, line: list[str]) -> list[float]:
@@ -76,11 +82,12 @@ class Floors:
         frames = int(shop.lengths[:listed].sum()) * int(options.get("num-iters", 1))
         (model,) = (word for word in line if re.fullmatch(r"\d+\.nnet", word))
         weights, below = (self._weights_of(name) for name in (model, options.get("feature-transform")))
-        moved = weights * (cost.operand_reads * self._operand.itemsize + 4 * cost.fp32_moves)
+        operand = FP32 if line[0] == "nnet-forward" else self._operand
+        moved = weights * (cost.operand_reads * operand.itemsize + 4 * cost.fp32_moves)
         return [
             self._start_up,
             max(shop.run(["bash", "-c", f"{pipe} >/dev/null"]).seconds for pipe in pipes),
-            2 * frames * (cost.products * weights + below) / self.flops,
+            2 * frames * (cost.products * weights + below) / self.flops[operand],
             frames / int(options.get("minibatch-size", cost.minibatch)) * moved / self.bandwidth,
         ]
 

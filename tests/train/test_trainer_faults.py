@@ -14,6 +14,7 @@ from toy_job import (
     command_line,
     parameters,
     write_net,
+    write_rbm,
     write_targets,
 )
 
@@ -64,6 +65,14 @@ def test_kernels_that_compile_meanwhile_change_no_bit(job, ours, name, tmp_path)
 
     (was_cold, first), (is_cold, second) = trained(), trained()
     assert was_cold and not is_cold and first == second
+
+
+@pytest.mark.gpu
+def test_too_little_gpu_memory(job, ours):
+    write_rbm(units=400_000)
+    line = command_line(RBM, "--use-gpu=yes --minibatch-size=1000000 --randomizer-size=1000000")
+    assert re.search("ERROR.*Out of memory on the GPU.* needs .* are free", ours(*line, status=255).stderr)
+    assert not Path("out").exists()
 
 
 def test_too_little_host_memory(refused, monkeypatch):
