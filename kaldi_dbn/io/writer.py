@@ -63,7 +63,7 @@ class TableWriter:
     def write_rows(self, keys: Sequence[str], lengths: Sequence[int], matrix: NDArray[np.float32]) -> None:
         """Give each key, which was read from a table, that many of the next rows: one at least."""
         spans = pairwise([0, *accumulate(lengths)])
-        parts = (np.ascontiguousarray(matrix[first:last]) for first, last in spans)
+        parts = (matrix[first:last] for first, last in spans)
         write = kaldiio.matio.write_array if self._target.binary else _write_text
         self._write_entries(zip(keys, parts, strict=True), write)
 

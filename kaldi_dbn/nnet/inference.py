@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from kaldi_dbn.progress import progress
 from kaldi_dbn.weights.store import WeightStore
 
 FLOORED_LOG_PRIOR = float(np.sqrt(np.finfo(np.float32).max))  # finite, so that a decoder's sums stay so
+CACHED_ITEMS = 1 << 16  # outputs are unpadded, checked and written in pieces of about this size
 
 Batch = list[tuple[str, Floats]]
 
@@ -127,10 +129,14 @@ class Inference:
     def _write(self, batch: Batch, result: Callable[[], Floats], writer: TableWriter) -> None:
         keys, features = zip(*batch, strict=True)
         lengths, outputs = [*map(len, features)], result()
-        if (row := first_not_finite(outputs)) is not None:
-            key = keys[np.cumsum(lengths).searchsorted(row, side="right")]
-            raise KaldiError(f"NaN or infinity in the network's output for the utterance '{key}'")
-        writer.write_rows(keys, lengths, outputs)
+        tops = np.cumsum([0, *lengths])
+        cuts = tops.searchsorted(range(0, len(outputs), 1 + CACHED_ITEMS // outputs.shape[1]))
+        for first, last in pairwise(sorted({*cuts.tolist(), len(keys)})):
+            piece = np.ascontiguousarray(outputs[tops[first] : tops[last]])
+            if (row := first_not_finite(piece)) is not None:
+                key = keys[tops.searchsorted(tops[first] + row, side="right") - 1]
+                raise KaldiError(f"NaN or infinity in the network's output for the utterance '{key}'")
+            writer.write_rows(keys[first:last], lengths[first:last], piece)
         self.utterances += len(keys)
         self.frames += len(outputs)
         progress.report(self.frames)

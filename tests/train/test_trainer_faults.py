@@ -12,9 +12,11 @@ from toy_job import (
     TRAIN,
     classifier,
     command_line,
+    features,
     parameters,
     write_net,
     write_rbm,
+    write_table,
     write_targets,
 )
 
@@ -73,6 +75,17 @@ def test_too_little_gpu_memory(job, ours):
     line = command_line(RBM, "--use-gpu=yes --minibatch-size=1000000 --randomizer-size=1000000")
     assert re.search("ERROR.*Out of memory on the GPU.* needs .* are free", ours(*line, status=255).stderr)
     assert not Path("out").exists()
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.parametrize("piece", [1, 1000, 1 << 16])
+@pytest.mark.parametrize(("key", "frame"), [("utt00", 0), ("utt04", 0), ("utt07", -1), ("utt11", -1)])
+def test_an_output_that_overflows_names_its_utterance(refused, monkeypatch, key, frame, piece):
+    monkeypatch.setattr("kaldi_dbn.nnet.inference.CACHED_ITEMS", piece)
+    table = features()
+    table[key][frame] = 3e38
+    write_table("feats", table)
+    refused(FORWARD, f"output for the utterance '{key}'", "--feature-transform=", ("net", "transform"))
 
 
 def test_too_little_host_memory(refused, monkeypatch):
