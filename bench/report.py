@@ -7,6 +7,7 @@ import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TextIO
 
 import click
 
@@ -21,7 +22,7 @@ BENCH = Path(__file__).resolve().parent
 @click.option(
     "--out", type=click.File("w"), default="bench/results.md", help="Gets a copy of what is printed."
 )
-def main(kaldi: str, gpu_kaldi: str | None, out: click.utils.LazyFile) -> None:
+def main(kaldi: str, gpu_kaldi: str | None, out: TextIO) -> None:
     """Run the benchmarks one after the other."""
     if gpu_kaldi and not find_spec("torch"):
         raise click.ClickException("The steps are timed beside PyTorch: pip install torch")
