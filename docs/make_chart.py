@@ -11,7 +11,7 @@ section = (DOCS / "performance.md").read_text().split("\n## ")[1]
 names, *columns, ratios = zip(
     *re.findall(r"\n\| (\S+) \| ([\d.]+) \| ([\d.]+) \| ([\d.]+) \|", section), strict=True
 )
-figure, plot = plt.subplots(figsize=(8, 3), layout="constrained")
+figure, plot = plt.subplots(figsize=(8, 4.2), layout="constrained")
 for shift, label, colour, seconds in zip(
     (-0.2, 0.2), ("Kaldi", "kaldi_dbn"), ("silver", "C0"), columns, strict=True
 ):
@@ -20,7 +20,7 @@ for shift, label, colour, seconds in zip(
     )
 plot.bar_label(bars, [f"{ratio[:-1]}x" for ratio in ratios], padding=3)
 plot.set(
-    yticks=range(len(names)), yticklabels=names, xlabel="Seconds on an H200; synthetic data of TIMIT's size"
+    yticks=range(len(names)), yticklabels=names, xlabel="Seconds on an H100; synthetic data of TIMIT's size"
 )
 plot.invert_yaxis()
 plot.spines[["top", "right"]].set_visible(False)
