@@ -38,7 +38,7 @@ def main(name, folder, seconds):
     with confined():
         for number, seed in enumerate(TARGETS[name].seeds()):
             (corpus / f"seed-{number}").write_bytes(seed)
-        # Under atheris, and only there, the posteriors' target grows by about 5 MB a second.
+        # Under atheris, and only there, the posteriors' target grows by 9 MB a second: give it short runs.
         limits = "-max_len=1024", "-rss_limit_mb=4096", "-timeout=60"
         atheris.Setup([sys.argv[0], str(corpus), f"-artifact_prefix={corpus}-", *limits], run)
         atheris.Fuzz()
