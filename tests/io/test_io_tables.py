@@ -1,11 +1,10 @@
-"""Tables: every form, against Kaldi and against damage."""
+"""Reading archives: every kind of value, against Kaldi and against damage."""
 
 import os
 import struct
 import time
 import tracemalloc
 from contextlib import suppress
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -13,92 +12,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
+from table_samples import FEATS, SAMPLES, SMALL, as_frames, cell, posterior_bytes, read, saved, write
 
 from kaldi_dbn.errors import KaldiError
-from kaldi_dbn.io.tables import INT_VECTOR, MATRIX, POSTERIOR, SCALAR, VECTOR, TableLookup, TableReader
-from kaldi_dbn.io.writer import TableWriter
+from kaldi_dbn.io.tables import INT_VECTOR, MATRIX, POSTERIOR, SCALAR, VECTOR, TableReader
 
-pytestmark = pytest.mark.filterwarnings("error")
-
-RANDOM = np.random.default_rng(0)
-FEATS = {f"u{rows:03}": RANDOM.standard_normal((rows, 13), np.float32) for rows in (1, 9, 63, 64, 900)}
-SMALL = {"a": np.arange(12, dtype=np.float32).reshape(4, 3), "b": np.ones((1, 2), np.float32)}
-
-
-@pytest.fixture(scope="module", autouse=True)
-def scratch_folder(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(tmp_path_factory.mktemp("tables"))
-        yield
-
-
-def read(rspecifier, kind=MATRIX):
-    with TableReader(rspecifier, kind) as reader:
-        return dict(reader)
-
-
-def write(wspecifier, table):
-    with TableWriter(wspecifier) as writer:
-        for key, value in table.items():
-            writer.write(key, value)
-
-
-def saved(data, form="ark"):
-    Path("table").write_bytes(data)
-    return f"{form}:table"
-
-
-def cell(number):
-    return struct.pack("<Bf" if isinstance(number, float) else "<Bi", 4, number)
-
-
-def posterior_bytes(frames, binary):
-    if not binary:
-        return b"".join(b"[ " + b"".join(b"%d %r " % pair for pair in f) + b"] " for f in frames) + b"\n"
-    body = b"".join(cell(len(f)) + b"".join(cell(i) + cell(value) for i, value in f) for f in frames)
-    return b"\0B" + cell(len(frames)) + body
-
-
-def as_frames(posterior):
-    assert [array.dtype for array in posterior] == [np.int32, np.int32, np.float32]
-    counts, ids, values = (array.tolist() for array in posterior)
-    offsets = [0, *np.cumsum(counts, dtype=int)]
-    return [sorted(zip(ids[a:b], values[a:b], strict=True)) for a, b in pairwise(offsets)]
-
-
-SAMPLES = [
-    (MATRIX, b"\0BFM " + cell(2) + cell(1) + bytes(8)),
-    (MATRIX, b"\0BDM " + cell(1) + cell(1) + bytes(8)),
-    (MATRIX, b"\0BCM " + struct.pack("<ffii", 0, 1, 2, 1) + bytes(10)),
-    (MATRIX, b"\0BCM2 " + struct.pack("<ffii", 0, 1, 2, 1) + bytes(4)),
-    (MATRIX, b" [\n 1 2\n 3 4 ]"),
-    (VECTOR, b"\0BFV " + cell(2) + bytes(8)),
-    (SCALAR, b"\0B" + cell(0.5)),
-    (INT_VECTOR, b"\0B" + cell(2) + cell(5) + cell(6)),
-    (POSTERIOR, posterior_bytes([[(1, 1.0)], [(2, 1.0)]], binary=True)),
-    (POSTERIOR, posterior_bytes([[(1, 0.5), (2, 0.5)], []], binary=True)),
-    (POSTERIOR, b"[ 1 0.5 2 0.5 ]"),
-]
-
-
-@pytest.mark.parametrize("flags", ["b", "t"])
-@pytest.mark.parametrize(
-    ("tool", "kind", "table"),
-    [
-        ("copy-feats", MATRIX, FEATS | {"empty": np.zeros((0, 0), np.float32)}),
-        ("copy-vector", VECTOR, {"a": FEATS["u900"][:, 0], "b": np.float32([])}),
-        ("copy-int-vector", INT_VECTOR, {"a": np.int32([]), "b": np.arange(-5, 3000), "c": np.int32([1])}),
-    ],
-)
-def test_written_as_kaldi_does(kaldi, tool, kind, table, flags):
-    write("ark:in", table)
-    kaldi(tool, "ark:in", f"ark,scp,{flags}:ark,scp")
-    theirs = Path("ark").read_bytes(), Path("scp").read_bytes()
-    write(f"ark,scp,{flags},f:ark,scp", table)
-    assert (Path("ark").read_bytes(), Path("scp").read_bytes()) == theirs
-    kaldi(tool, "ark:ark", "ark:parsed")
-    for rspecifier in "ark:ark", "scp:scp", "ark:cat ark |":
-        np.testing.assert_equal(read(rspecifier, kind), table if flags == "b" else read("ark:parsed", kind))
+pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.usefixtures("scratch_folder")]
 
 
 @pytest.mark.parametrize("method", range(1, 8))
@@ -164,14 +83,6 @@ def test_the_culprit_among_many_posteriors_is_named(bad, binary):
             read(rspecifier, POSTERIOR)
     assert list(read("ark,p:table", POSTERIOR)) == ["a"]
     assert list(read("scp,p:scp", POSTERIOR)) == ["a", "c"]
-
-
-@pytest.mark.parametrize("flags", ["ark", "ark,t", "ark,f"])
-def test_rows_are_written_as_their_matrices_are(flags):
-    write(f"{flags}:ark", FEATS)
-    with TableWriter(f"{flags}:rows") as writer:
-        writer.write_rows(list(FEATS), [*map(len, FEATS.values())], np.concatenate([*FEATS.values()]))
-    assert Path("rows").read_bytes() == Path("ark").read_bytes()
 
 
 @pytest.mark.parametrize(("kind", "value"), SAMPLES, ids=range(len(SAMPLES)))
@@ -270,75 +181,6 @@ def test_typed_archives(kind, text, expected, caplog):
     assert "byte order mark" in caplog.text
 
 
-def test_typed_scripts_with_files_and_pipes(caplog):
-    write("ark:my é.ark", SMALL)
-    Path("one").write_text("[ 5 ]")
-    lines = "\ufeffa\tmy é.ark:2 \r\n\r\n b  cat one |\r\nc cat one |\nd one"
-    np.testing.assert_equal(read(saved(lines.encode(), "scp")), {"a": SMALL["a"]} | dict.fromkeys("bcd", 5))
-    assert "blank lines, from line 2" in caplog.text
-
-
-def test_a_script_over_many_archives_in_any_order():
-    lines = []
-    for number in range(70):
-        write(f"ark,scp:{number}.ark,scp", {f"{number}{key}": value + number for key, value in SMALL.items()})
-        lines += Path("scp").read_bytes().splitlines(keepends=True)
-    table = read(saved(b"".join(lines[1::2] + lines[::2]), "scp"))
-    np.testing.assert_equal(
-        table, {f"{n}{key}": value + n for n in range(70) for key, value in SMALL.items()}
-    )
-
-
-@pytest.mark.parametrize("ranges", ["1:2", ":", ":,1:1", "0:0,0:2", "2:6"])
-def test_ranges_match_kaldi(kaldi, ranges, caplog):
-    write("ark:ark", SMALL)
-    kaldi("copy-feats", saved(b"a ./ark:2[%s]\n" % ranges.encode(), "scp"), "ark:theirs")
-    np.testing.assert_equal(read("scp:table"), read("ark:theirs"))
-    assert ("goes beyond" in caplog.text) == (ranges == "2:6")
-
-
-@pytest.mark.parametrize(
-    "place",
-    ["gone", "gone:2", "ark:5", "ark:9999", "cat one; exit 3 |"]
-    + [f"ark:2[{ranges}]" for ranges in ("2:1", "0:7", "4:5", ":,0:3", "-1:2", "", "1", ":,:,:")],
-)
-def test_bad_script_entries_fail_unless_permissive(place):
-    write("ark:ark", SMALL)
-    Path("one").write_text("[ 5 ]")
-    with pytest.raises(KaldiError, match="key 'bad' of scp:table"):
-        read(saved(b"bad %s\ngood ark:2\n" % place.encode(), "scp"))
-    assert list(read("scp,p:table")) == ["good"]
-    with TableLookup("scp,p:table", MATRIX) as lookup:
-        good, bad = lookup.get_all(["good", "bad"])
-        assert (good.shape, bad, lookup.skipped) == ((4, 3), None, 1)
-
-
-def test_neighbouring_ranges_of_one_object_load_it_once():
-    Path("loads").write_text("")
-    lines = [
-        f"{row} echo >> loads; echo '[ 0 ; 1 ; {last} ]' |[{row}:{row}]\n"
-        for row, last in [(0, 2), (1, 2), (2, 3)]
-    ]
-    np.testing.assert_equal(read(saved("".join(lines).encode(), "scp")), {"0": [[0]], "1": [[1]], "2": [[3]]})
-    assert Path("loads").read_text() == "\n\n"
-
-
-def test_a_script_that_repeats_an_entry_is_read_in_small_batches():
-    write("ark:ark", {"a": FEATS["u900"]})
-    with TableReader(saved(b"a ark:2\n" * 2000, "scp"), MATRIX) as reader:
-        assert max(sum(matrix.nbytes for matrix in matrices) for _, matrices in reader.batches()) < 1 << 20
-
-
-def test_an_archive_is_no_script():
-    with pytest.raises(KaldiError, match="read it with 'ark:'"):
-        read(saved(b"a " + SAMPLES[0][1], "scp"))
-
-
-def test_a_script_line_needs_a_file_name():
-    with pytest.raises(KaldiError, match="line 2 has the key 'b' but no file name"):
-        read(saved(b"a x\nb\n", "scp"))
-
-
 @pytest.mark.parametrize(("kind", "value"), [*SAMPLES[:-1], (INT_VECTOR, b"\n")], ids=range(len(SAMPLES)))
 def test_a_waiting_pipe_gets_its_answer(kind, value):
     read_end, write_end = os.pipe()
@@ -360,72 +202,3 @@ def test_entries_that_span_a_pipes_chunks():
     table = {f"u{number}": FEATS["u900"] + number for number in range(100)}
     write("ark:| cat > ark", table)
     np.testing.assert_equal(read("ark:cat ark |"), table)
-
-
-LETTERS = st.lists(st.sampled_from("abcdefg"), max_size=8)
-
-
-@settings(max_examples=150)
-@given(LETTERS, LETTERS, st.sets(st.sampled_from(["s", "cs", "o"])), st.sampled_from(["ark", "scp"]))
-def test_lookup_is_a_dictionary_under_any_true_flags(keys, asked, flags, form):
-    table = {key: [ord(key)] for key in (sorted(keys) if "s" in flags else keys)}
-    asked = list(dict.fromkeys(asked)) if "o" in flags else asked
-    write("ark,scp:ark,scp", {key: np.int32(value) for key, value in table.items()})
-    with TableLookup(f"{','.join([form, *flags])}:{form}", INT_VECTOR) as lookup:
-        asked = sorted(asked) if "cs" in flags else asked
-        np.testing.assert_equal(
-            lookup.get_all(asked[:3]) + lookup.get_all(asked[3:]), [*map(table.get, asked)]
-        )
-        assert lookup.sample_keys() == list(table)[:3]
-
-
-@pytest.mark.parametrize(
-    ("rspecifier", "asked", "message"),
-    [
-        (r"ark:printf 'a 1\nb 2\na 3' |", "a", "duplicate key 'a'"),
-        (r"ark,s:printf 'a 1\na 3' |", "a", "duplicate key 'a'"),
-        (r"ark,s,cs:printf 'c 1\na 2' |", "ac", "not sorted: 'a' comes after 'c'"),
-        (r"ark,s,cs:printf 'a 1\nb 2' |", "ba", "flag 'cs'"),
-        (r"ark,o:printf 'a 1' |", "aa", "flag 'o'"),
-        (r"ark:printf 'a 1\nb 2\n'; exit 3 |", "a", "exit status 3"),
-    ],
-)
-def test_lookup_faults(rspecifier, asked, message):
-    with pytest.raises(KaldiError, match=message), TableLookup(rspecifier, SCALAR) as lookup:
-        lookup.get_all(list(asked))
-
-
-def test_sorted_lookup_holds_little():
-    write("ark:ark", {f"{number:04}": np.zeros(5000, np.float32) for number in range(0, 1200, 3)})
-    tracemalloc.start()
-    try:
-        with TableLookup("ark,s,cs:ark", VECTOR) as lookup:
-            assert sum(lookup.get_all([f"{number:04}"])[0] is not None for number in range(0, 1200, 2)) == 200
-        assert tracemalloc.get_traced_memory()[1] < 1.5e6
-    finally:
-        tracemalloc.stop()
-
-
-def test_writing_through_a_script():
-    script = saved(b"a a.mat\n", "scp")
-    with pytest.raises(KaldiError, match="no file for the key 'b'"):
-        write(script, SMALL)
-    write("scp,t,p:table", SMALL)
-    assert Path("a.mat").read_bytes().startswith(b" [\n  0 1 2 \n")
-
-
-@pytest.mark.parametrize(
-    ("wspecifier", "key", "message"),
-    [
-        ("ark,scp:new.ark,new.scp", "a b", "holds a blank"),
-        ("ark,scp:new.ark,/dev/full", "a", "No space"),
-        ("ark,scp:-,new.scp", "a", "regular file"),
-        ("scp,ark:new.scp,new.ark", "a", "does not name a table"),
-        ("ark,scp:new.ark", "a", "two names"),
-    ],
-)
-def test_a_failed_writer_leaves_nothing(wspecifier, key, message):
-    before = set(os.listdir())
-    with pytest.raises(KaldiError, match=message):
-        write(wspecifier, {"first": SMALL["a"], key: SMALL["b"]})
-    assert set(os.listdir()) == before
