@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +16,12 @@ DIGEST_BYTES = 32
 
 def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "kaldi_dbn"
+
+
+def checksum_of_sources(*folders: Path) -> int:
+    """Return a number that changes with any Python file directly in these folders."""
+    sources = sorted(source for folder in folders for source in folder.glob("*.py"))
+    return zlib.crc32(b"".join(map(Path.read_bytes, sources)))
 
 
 def cached(name: str, key: object, build: Callable[[], bytes]) -> bytes:

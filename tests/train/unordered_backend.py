@@ -7,12 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
 
+from kaldi_dbn.backend.cpu import QUEUED
 from kaldi_dbn.backend.numpy.backend import NumpyBackend
-from kaldi_dbn.backend.protocol import Backend
-
-QUEUED = {name for name in vars(Backend) if name[0] != "_"} - {"make_rows_independent", "power_sums"} | {
-    "copy"
-}
 
 
 @dataclass(eq=False)

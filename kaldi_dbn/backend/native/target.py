@@ -1,7 +1,6 @@
 """The processor that code is compiled for, and compiling for it through the cache."""
 
 import hashlib
-import zlib
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any, NamedTuple
 import llvmlite
 from llvmlite import binding
 
-from kaldi_dbn.backend.cache import cached
+from kaldi_dbn.backend.cache import cached, checksum_of_sources
 
 
 class Target(NamedTuple):
@@ -80,8 +79,7 @@ def _machine(target: Target, triple: str = "") -> Any:
 @cache
 def _build_digest() -> tuple[int, str]:
     backend = Path(__file__).parent.parent
-    sources = sorted([*backend.glob("*.py"), *backend.glob("native/*.py"), *backend.glob("numpy/*.py")])
-    return zlib.crc32(b"".join(map(Path.read_bytes, sources))), llvmlite.__version__
+    return checksum_of_sources(backend, backend / "native", backend / "numpy"), llvmlite.__version__
 
 
 binding.initialize_native_target()

@@ -1,7 +1,6 @@
 """Compiling loops with Numba. That takes a moment to load, so import this only where it is needed."""
 
 import inspect
-import zlib
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
@@ -11,7 +10,7 @@ import numba
 from numba.extending import intrinsic, register_jitable
 
 from kaldi_dbn.backend.bf16 import FP32
-from kaldi_dbn.backend.cache import cache_folder
+from kaldi_dbn.backend.cache import cache_folder, checksum_of_sources
 from kaldi_dbn.backend.native.lanes import Lanes
 from kaldi_dbn.log import log
 
@@ -45,8 +44,7 @@ def compiled(function: Callable[Parameters, None]) -> Callable[Parameters, None]
 def _cache_for(function: Callable[..., None]) -> Path:
     """Numba would miss a change to a helper in another file, so the name covers their folders."""
     folders = Path(inspect.getfile(function)).parent, Path(inspect.getfile(Lanes)).parent
-    sources = sorted(source for folder in folders for source in folder.glob("*.py"))
-    return cache_folder() / "numba" / f"{zlib.crc32(b''.join(map(Path.read_bytes, sources))):08x}"
+    return cache_folder() / "numba" / f"{checksum_of_sources(*folders):08x}"
 
 
 def helper(function: Function) -> Function:
