@@ -10,7 +10,6 @@ import time
 import timeit
 from itertools import pairwise
 
-import click
 import numpy as np
 from mpi4py import MPI
 from steps import Shape, step_microseconds
@@ -96,13 +95,12 @@ def periods(block: float, pause: float, host: float, push: float, reduced: float
     }
 
 
-@click.option("--steps-us", type=float, nargs=len(SHAPES), help="Take these steps as given, and time none.")
-def project(shop: Workshop, steps_us: tuple[float, ...] | None) -> None:
+def project(shop: Workshop) -> None:
     ops, reading, projections = start_backend(shop.use_gpu)(), reading_speed(shop), []
     print(f"The leader reads {int(reading)} frames/s")
     parts = "Device's pause", "Worker's host", "Server per push", f"All-reduce among {WORKERS}"
     print_heading("Model", "Step, us", *(f"{part}, ms" for part in parts))
-    steps_us = steps_us or tuple(step_microseconds(WeightStore(ops, ops.fastest_operand), s) for s in SHAPES)
+    steps_us = [step_microseconds(WeightStore(ops, ops.fastest_operand), shape) for shape in SHAPES]
     for shape, step_us, (served, reduced) in zip(SHAPES, steps_us, ROUND_SECONDS, strict=True):
         times, block = (*worker_seconds(ops, shape), served / WORKERS, reduced), LONGEST_BLOCK * step_us / 1e6
         print_row(shape, f"{step_us:.1f}", *(f"{1e3 * each:.1f}" for each in times))

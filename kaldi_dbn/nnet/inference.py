@@ -89,8 +89,7 @@ class Inference:
         self._runner = Runner(store, components)
         layers, output_dim = self._runner.layers, components[-1].output_dim if components else input_dim
         self._rows = batch_rows(self._ops, layers, max(input_dim, output_dim))
-        self._is_recurrent = bool(recurrent_layers(layers))
-        if self._is_recurrent:  # One utterance at a time would leave its products a single row.
+        if recurrent_layers(layers):  # One utterance at a time would leave its products a single row.
             self._ops.isolate_rows()
         self._relay = Relay(self._ops)
         self.utterances = self.frames = 0
@@ -116,7 +115,7 @@ class Inference:
             batch.append((key, features))
             rows += len(features)
             # How a pipe's utterances fall into batches depends on timing, which no output may do.
-            may_batch = self._is_recurrent or self._ops.make_rows_independent() or not reader.may_stall
+            may_batch = self._ops.make_rows_independent() or not reader.may_stall
             if rows >= self._rows or not may_batch or not reader.ready():
                 yield batch
                 batch, rows = [], 0
