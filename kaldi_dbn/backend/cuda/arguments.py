@@ -30,10 +30,12 @@ def pack(values: Iterable[Any], owners: list[object]) -> bytes:
         elif isinstance(value, DeviceArray):
             owners.append(value.owner)
             parts.append(_matrix(value.address, value.rows, value.cols, value.pitch, value.dtype.itemsize))
-        elif isinstance(value, bytes):
-            parts.append(value)
         elif isinstance(value, tuple):
             parts.append(pack(value, owners))
+        elif isinstance(value, int):
+            parts.append(INT.pack(value))
+        elif isinstance(value, bytes):
+            parts.append(value)
         elif isinstance(value, np.ndarray):  # pinned memory has the same address on the device
             owners.append(value)
             parts.append(_matrix(value.ctypes.data, len(value), value.shape[1], *value.strides))
@@ -44,10 +46,16 @@ def pack(values: Iterable[Any], owners: list[object]) -> bytes:
 
 def form_of(array: Any) -> int:
     """Return what a kernel can be specialised on: twice the item size, plus one if the rows are aligned."""
-    *_, item_bytes, aligned = MATRIX.unpack(pack([array], []))
-    return int(2 * item_bytes + aligned)
+    if array is None:
+        return 0
+    if isinstance(array, DeviceArray):
+        return 2 * array.dtype.itemsize + _is_aligned(array.address, array.pitch)
+    return int(2 * array.itemsize + _is_aligned(array.ctypes.data, array.strides[0]))
+
+
+def _is_aligned(address: int, pitch: int) -> bool:
+    return (address | pitch) % 16 == 0
 
 
 def _matrix(address: int, rows: int, cols: int, pitch: int, item_bytes: int) -> bytes:
-    aligned = (address | pitch) % 16 == 0
-    return MATRIX.pack(address, rows, cols, pitch if rows > 1 else 0, item_bytes, aligned)
+    return MATRIX.pack(address, rows, cols, pitch if rows > 1 else 0, item_bytes, _is_aligned(address, pitch))

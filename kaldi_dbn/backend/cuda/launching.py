@@ -1,7 +1,7 @@
 """Launching a compiled kernel with packed arguments."""
 
 import ctypes
-from functools import cache
+from functools import cache, lru_cache
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -21,14 +21,10 @@ class Grid(NamedTuple):
 
 
 def launch(kernel: Kernel, arguments: Arguments, grid: Grid, stream: int, generation: int) -> None:
-    parameters = arguments.parameters
-    config = driver.CUlaunchConfig()
-    config.gridDimX, config.gridDimY, config.gridDimZ = grid.blocks, 1, 1
-    config.blockDimX, config.blockDimY, config.blockDimZ = grid.threads, 1, 1
-    config.sharedMemBytes = kernel.shared_bytes
-    config.hStream = stream
-    if attributes := _attributes(generation, kernel.cluster, grid.together):
-        config.attrs, config.numAttrs = attributes, len(attributes)
+    parameters, config = (
+        arguments.parameters,
+        _config(grid, kernel.shared_bytes, kernel.cluster, stream, generation),
+    )
     if grid.together:  # A graph takes such a launch only with a pointer to each parameter.
         pointers = (ctypes.c_char_p * len(parameters))(*parameters)
         check(driver.cuLaunchKernelEx(config, kernel.function.handle, ctypes.addressof(pointers), 0))
@@ -39,6 +35,17 @@ def launch(kernel: Kernel, arguments: Arguments, grid: Grid, stream: int, genera
         BUFFER_POINTER, ctypes.addressof(buffer), BUFFER_SIZE, ctypes.addressof(size), END
     )
     check(driver.cuLaunchKernelEx(config, kernel.function.handle, 0, ctypes.addressof(extra)))
+
+
+@lru_cache(1024)
+def _config(grid: Grid, shared_bytes: int, cluster: int, stream: int, generation: int) -> Any:
+    config = driver.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = grid.blocks, 1, 1
+    config.blockDimX, config.blockDimY, config.blockDimZ = grid.threads, 1, 1
+    config.sharedMemBytes, config.hStream = shared_bytes, stream
+    if attributes := _attributes(generation, cluster, grid.together):
+        config.attrs, config.numAttrs = attributes, len(attributes)
+    return config
 
 
 @cache
