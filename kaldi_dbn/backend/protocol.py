@@ -149,7 +149,7 @@ class Backend(Device, Protocol):
     ) -> None:
         """Score the minibatch at `tick`, and set `errors` (if any) to `weights * (outputs - targets)`.
 
-        Logits go through a softmax first.
+        The outputs are in fp32. Logits go through a softmax first.
         """
 
     def assess(self, data: Array, model: Array, assessment: Assessment, tick: Tick) -> None:

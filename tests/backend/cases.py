@@ -249,7 +249,7 @@ def select_columns_across_rows(ops, make, cols, blocks):
     ops.select_columns(make.random(12, cols), selection, make.random(4, 3 * cols))
 
 
-@case(cols=[1, 37, 2100], loss=["xent", "mse", "blocks", "scoring"])
+@case(cols=[1, 37, 2100, 10_500], loss=["xent", "mse", "blocks", "scoring"])
 def compare(ops, make, cols, loss):
     counts = np.minimum([2, 1, 0, 3, 1, 0, 2, 40], cols)
     ids = np.concatenate([make.rng.permutation(cols)[:count] for count in counts])

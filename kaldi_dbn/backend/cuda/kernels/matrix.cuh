@@ -99,12 +99,14 @@ struct Matrix {
   __device__ Quad load(int row, int col) const { return decode(fetch(row, col), narrow()); }
   __device__ void store(int row, int col, Quad q) const { put(row, col, encode(q, narrow())); }
 
-  // As `load`, with `filler` past the last column.
-  __device__ Quad load(int row, int col, float filler) const {
-    Quad q = load(row, col);
+  // Decodes what `fetch` gave for this column, with `filler` past the last one.
+  __device__ Quad filled(uint4 bits, int col, float filler) const {
+    Quad q = decode(bits, narrow());
     FOR_QUAD(i) if (col + i >= cols) q[i] = filler;
     return q;
   }
+
+  __device__ Quad load(int row, int col, float filler) const { return filled(fetch(row, col), col, filler); }
 };
 
 struct Tick {

@@ -2,14 +2,18 @@
 #pragma once
 #include "matrix.cuh"
 
+// `neutral` gives a value that changes nothing when it is combined with `any` other.
 struct Sum {
   template <class T> __device__ T operator()(T a, T b) const { return a + b; }
+  template <class T> __device__ T neutral(T any) const { return 0; }
 };
 struct Min {
   template <class T> __device__ T operator()(T a, T b) const { return min(a, b); }
+  template <class T> __device__ T neutral(T any) const { return any; }
 };
 struct Max {
   template <class T> __device__ T operator()(T a, T b) const { return max(a, b); }
+  template <class T> __device__ T neutral(T any) const { return any; }
 };
 
 template <class T, class Combine>
@@ -27,9 +31,9 @@ __device__ inline void reduce_block(T (&values)[N], Combine combine) {
   if (threadIdx.x % 32 == 0)
     UNROLL for (int i = 0; i < N; ++i) of_warp[i][threadIdx.x / 32] = values[i];
   __syncthreads();
-  UNROLL for (int i = 0; i < N; ++i) values[i] = of_warp[i][0];
-  for (int warp = 1; warp < blockDim.x / 32; ++warp)
-    UNROLL for (int i = 0; i < N; ++i) values[i] = combine(values[i], of_warp[i][warp]);
+  unsigned lane = threadIdx.x % 32;
+  UNROLL for (int i = 0; i < N; ++i)
+    values[i] = reduce_warp(lane < blockDim.x / 32 ? of_warp[i][lane] : combine.neutral(values[i]), combine);
 }
 
 template <class T, class Combine>

@@ -6,11 +6,19 @@
 
 constexpr float LOWEST = -3.402823466e38f;
 
+// The first look at a row, so several reads wait together. Later ones find it in the L1 cache.
 __device__ inline float row_maximum(const Matrix& x) {
+  constexpr int BATCH = 5;
   float largest = LOWEST;
-  FOR_ROW(col, x) {
-    Quad q = x.load(blockIdx.x, col, LOWEST);
-    FOR_QUAD(i) largest = max(largest, q[i]);
+#pragma unroll 1
+  for (int first = 4 * threadIdx.x, stride = 4 * blockDim.x; first < x.cols; first += BATCH * stride) {
+    uint4 fetched[BATCH];
+    UNROLL for (int n = 0, col = first; n < BATCH && col < x.cols; ++n, col += stride)
+      fetched[n] = x.fetch(blockIdx.x, col);
+    UNROLL for (int n = 0, col = first; n < BATCH && col < x.cols; ++n, col += stride) {
+      Quad q = x.filled(fetched[n], col, LOWEST);
+      FOR_QUAD(i) largest = max(largest, q[i]);
+    }
   }
   return block_total(largest, Max{});
 }
@@ -83,9 +91,16 @@ extern "C" __global__ void divide_by_norms(Matrix x, Matrix measured, Matrix out
   }
 }
 
+struct Target {
+  int id;
+  float value;
+};
+
 struct Targets {
   Matrix offsets, ids, values, weights, block_edges;
   Int frames_per_tick;
+
+  __device__ Target operator[](int i) const { return {ids.at<int>(0, i), values.at<float>(0, i)}; }
 };
 
 struct Scores {
@@ -96,11 +111,16 @@ struct Scores {
 extern "C" __global__ void compare(Matrix outputs, Int are_logits, Targets targets, Tick tick, Scores scores,
                                    Matrix errors) {
   await_predecessors();
-  int row = blockIdx.x, frames_per_tick = targets.frames_per_tick;
-  int frame = tick.now() * (frames_per_tick ? frames_per_tick : outputs.rows) + row;
+  outputs.item_bytes = sizeof(float);
+  // Each read of the targets needs the one before, so they wait while the row is reduced.
+  int row = blockIdx.x, frames_per_tick = targets.frames_per_tick, base = tick.base();
+  float largest = row_maximum(outputs);
+  int frame = (base + tick.ahead) * (frames_per_tick ? frames_per_tick : outputs.rows) + row;
   int first = targets.offsets.at<int>(0, frame), end = targets.offsets.at<int>(0, frame + 1);
-  float weight = targets.weights.at<float>(0, frame), largest = row_maximum(outputs);
+  float weight = targets.weights.at<float>(0, frame);
   Softmax probability = are_logits ? softmax_of_row(outputs, largest) : Softmax{};
+  int entry = first + threadIdx.x;
+  Target target = entry < end ? targets[entry] : Target{};
 
   int best = outputs.cols;
   double energy = 0;
@@ -109,9 +129,9 @@ extern "C" __global__ void compare(Matrix outputs, Int are_logits, Targets targe
     FOR_QUAD(i) if (col + i < outputs.cols) {
       if (y[i] == largest) best = min(best, col + i);
       if (are_logits) y[i] = probability(y[i]);
-      if (scores.energy) energy += (double)y[i] * y[i];
-      y[i] *= weight;
     }
+    if (scores.energy) FOR_QUAD(i) if (col + i < outputs.cols) energy += (double)y[i] * y[i];
+    FOR_QUAD(i) y[i] *= weight;
     if (errors) errors.store(row, col, y);
   }
   // Either reduction also puts the stores above before the ones below.
@@ -122,18 +142,18 @@ extern "C" __global__ void compare(Matrix outputs, Int are_logits, Targets targe
     else scores.best.at<int>(0, frame) = best;
   }
 
-  for (int entry = first + threadIdx.x; entry < end; entry += blockDim.x) {
-    int id = targets.ids.at<int>(0, entry);
-    float y = are_logits ? probability(outputs.get(row, id)) : outputs.get(row, id);
+  while (entry < end) {
+    float y = are_logits ? probability(outputs.get(row, target.id)) : outputs.get(row, target.id);
     scores.at_targets.at<float>(0, entry) = y;
-    if (errors) errors.set(row, id, weight * (y - targets.values.at<float>(0, entry)));
+    if (errors) errors.set(row, target.id, weight * (y - target.value));
+    if ((entry += blockDim.x) < end) target = targets[entry];
   }
 
   for (int block = 0; errors && block + 1 < targets.block_edges.cols; ++block) {
     int left = targets.block_edges.at<int>(0, block), right = targets.block_edges.at<int>(0, block + 1);
     bool has_target = false;
-    for (int entry = first + threadIdx.x; entry < end; entry += blockDim.x)
-      has_target |= left <= targets.ids.at<int>(0, entry) && targets.ids.at<int>(0, entry) < right;
+    for (entry = first + threadIdx.x; entry < end; entry += blockDim.x)
+      has_target |= left <= targets[entry].id && targets[entry].id < right;
     if (!__syncthreads_or(has_target))
       for (int col = left + threadIdx.x; col < right; col += blockDim.x) errors.set(row, col, 0);
   }

@@ -45,11 +45,12 @@ __device__ inline float deviation(double sum, double squares, double count) {
 extern "C" __global__ void assess(Matrix data, Matrix model, Assessment assessment, Tick tick, Matrix partial,
                                   Matrix finished) {
   await_predecessors();
-  int step = tick.now();
+  int base = tick.base();
   float rate = assessment.schedule.at<float>(0, 0), momentum = assessment.schedule.at<float>(0, 1);
   float sums[SUM_COUNT] = {};
   for_each_quad(data, [&](int row, int col) {
-    Quad v = data.load(row, col, 0), m = model.load(row, col, 0);
+    uint4 fetched[] = {data.fetch(row, col), model.fetch(row, col)};
+    Quad v = data.filled(fetched[0], col, 0), m = model.filled(fetched[1], col, 0);
     FOR_QUAD(i) {
       sums[DATA] += v[i], sums[DATA_SQUARED] += v[i] * v[i];
       sums[MODEL] += m[i], sums[MODEL_SQUARED] += m[i] * m[i];
@@ -85,5 +86,6 @@ extern "C" __global__ void assess(Matrix data, Matrix model, Assessment assessme
   assessment.rules.at<Rule>(1, 0) = rule;
   if (!blowing_up) rule.decay = -rate * assessment.l2_penalty;
   assessment.rules.at<Rule>(0, 0) = rule;
+  int step = base + tick.ahead;
   assessment.log.store(step, 0, {(float)totals[ERROR_SQUARED] / 2, data_deviation, model_deviation, rate});
 }
