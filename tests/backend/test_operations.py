@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from cases import CASES, TYPES, Arrays, multiply, update
+from cases import CASES, RULES, TYPES, Arrays, multiply, update
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -12,6 +12,7 @@ from kaldi_dbn.backend import bf16
 from kaldi_dbn.backend.bf16 import BF16, FP32
 from kaldi_dbn.backend.cuda import tiling
 from kaldi_dbn.backend.numpy.backend import NumpyBackend
+from kaldi_dbn.backend.operands import Activation, Epilogue, MatrixUpdate, Noise, Product
 from kaldi_dbn.backend.protocol import Backend, Device
 
 TILINGS = [*tiling.DEEP, *tiling.SHALLOW, *tiling.BY_WARPS, *tiling.BY_WARP_GROUPS]
@@ -69,12 +70,12 @@ def test_every_tiling_matches_numpy(chosen, generation, dtype, monkeypatch):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("chosen", tiling.BY_CLUSTERS, ids=lambda each: each.splits)
+@pytest.mark.parametrize("chosen", tiling.BY_CLUSTERS, ids=lambda each: f"{each.rows}-{each.splits}")
 @pytest.mark.parametrize("depth", [70, 2700], ids=["idle_blocks", "deep"])
 def test_every_cluster_matches_numpy(chosen, depth, monkeypatch):
     def products(ops, make):
-        multiply(ops, make, (67, depth, 69), "nt", "coins")
-        multiply(ops, make, (67, depth, 69), "nn", "sigmoid_slope")
+        multiply(ops, make, (chosen.rows + 3, depth, chosen.cols + 5), "nt", "coins")
+        multiply(ops, make, (chosen.rows + 3, depth, chosen.cols + 5), "nn", "sigmoid_slope")
 
     if gpu().card.generation != 90:
         pytest.skip("only Hopper gets clusters")
@@ -91,6 +92,34 @@ def test_any_shape_matches_numpy(shape, layout, dtype):
         update(ops, make, shape, "sgd", momentum=True)
 
     assert_matches_numpy(products, gpu(), dtype)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", TYPES)
+def test_reading_weights_early_changes_no_bit(dtype):
+    """A recorded product reads them while the kernel before runs, unless that is an update."""
+
+    def train(run):
+        def case(ops, make):
+            matrix = MatrixUpdate(
+                make.parameter(300, 200), make.holding(RULES["sgd"]), Noise(5, make.tick(2))
+            )
+            x, y = make.random(64, 200), make.random(64, 300)
+
+            def steps():
+                for _ in range(8):
+                    ops.multiply(x, matrix.parameter.value.T, y, Epilogue(activation=Activation.SIGMOID))
+                    ops.update(matrix, Product(y.T, x), None, [])
+                    ops.update(matrix, Product(y.T, x), None, [])
+
+            run(steps)
+
+        return results(case, gpu(), TYPES[dtype], 8)
+
+    for early, late in zip(
+        train(lambda steps: gpu().record(steps)()), train(lambda steps: steps()), strict=True
+    ):
+        assert np.array_equal(early, late)
 
 
 @pytest.mark.parametrize("dtype", TYPES)

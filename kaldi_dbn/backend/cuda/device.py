@@ -1,12 +1,12 @@
 """One GPU: its memory, its transfers and its launches."""
 
-import ctypes
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pycuda.driver as pycuda
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import DTypeLike, NDArray
 
 from kaldi_dbn.backend.bf16 import BF16, FP32
@@ -23,10 +23,10 @@ SMALL_TRANSFER_BYTES = 512 << 10
 TRANSFER_BLOCKS = 16  # enough to fill the link
 
 
-def span(array: NDArray[Any]) -> Any:
-    """Return the bytes from a host array's first item to its last, padding included."""
-    size = (len(array) - 1) * array.strides[0] + array.shape[1] * array.itemsize
-    return (ctypes.c_char * size).from_address(array.ctypes.data)
+def span(array: NDArray[Any]) -> NDArray[Any]:
+    """Return a host array's items from the first to the last, padding included."""
+    items = (len(array) - 1) * array.strides[0] // array.itemsize + array.shape[1]
+    return as_strided(array, (items,), (array.itemsize,))
 
 
 def transfer(source: Any, target: Any, stream: Any) -> None:
@@ -113,7 +113,7 @@ class CudaDevice(CudaStreams):
             self.launch(self.kernel("transfer", "transfer"), blocks, 256, source, target, size // 16)
         else:
             self._backlog.call(transfer, source, target, self._stream)
-            self._note_outputs(None)
+            self._unfinished = None
 
     def is_small_transfer(self, array: DeviceArray) -> bool:
         """Say if a kernel moves it sooner. Only in a recording does the hand-over to a copy engine show."""
@@ -135,8 +135,10 @@ class CudaDevice(CudaStreams):
         self, kernel: Kernel, blocks: int, threads: int, *arguments: Any, together: bool = False
     ) -> None:
         """`together` runs all blocks at once or fails, so that they may wait for each other."""
-        owners = [] if self._recorded_owners is None else self._recorded_owners
+        owners: list[object] = []
         packed = Arguments([pack([argument], owners) for argument in arguments], owners)
         place = Grid(blocks, threads, together), self._stream.handle, self.card.generation
         self._backlog.call(launch, kernel, packed, *place, is_ready=kernel.function.is_compiled())
-        self._note_outputs(None)
+        self._note_outputs(owners)
+        if self._recorded_owners is not None:
+            self._recorded_owners += owners

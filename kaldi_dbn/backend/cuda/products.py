@@ -1,14 +1,16 @@
 """Matrix products, with the epilogues and updates that are fused to them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import cycle
 from typing import Any
 
 from kaldi_dbn.backend.cuda.arguments import MATRIX, form_of
 from kaldi_dbn.backend.cuda.array import DeviceArray
 from kaldi_dbn.backend.cuda.device import CudaDevice
+from kaldi_dbn.backend.cuda.modules import Kernel
 from kaldi_dbn.backend.cuda.tensor_map import TENSOR_MAP_ALIGNMENT, TENSOR_MAP_BYTES, tensor_map
-from kaldi_dbn.backend.cuda.tiling import Layout, choose_tiling
+from kaldi_dbn.backend.cuda.tiling import Card, Layout, Tiling, choose_tiling
 from kaldi_dbn.backend.operands import (
     PLAIN,
     Array,
@@ -25,6 +27,10 @@ def vector_blocks(vector: VectorUpdate) -> int:
     return -(-int(vector.plus.shape[1]) // VECTOR_COLUMNS)
 
 
+def _owners(*arrays: Array) -> list[object]:
+    return [array.owner for array in arrays if isinstance(array, DeviceArray)]
+
+
 class CudaProducts(CudaDevice):
     _may_split_depth = True
 
@@ -39,7 +45,7 @@ class CudaProducts(CudaDevice):
         constants = {name: form_of(array) for name, array in arrays.items()}
         constants |= {"ACTIVATION": epilogue.activation, "IS_GAUSSIAN": is_gaussian}
         self._product("multiply", [Product(a, b)], constants, 0, out, epilogue, self._is_ready_early(b))
-        self._note_outputs([array.owner for array in (out, samples) if isinstance(array, DeviceArray)])
+        self._note_outputs(_owners(out, samples))
 
     def update(
         self, matrix: MatrixUpdate, plus: Product, minus: Product | None, biases: Sequence[VectorUpdate]
@@ -53,7 +59,9 @@ class CudaProducts(CudaDevice):
             "PLUS": min((form_of(bias.plus) for bias in biases), default=0),
             "MINUS": min((form_of(bias.minus) for bias in biases), default=0),
         }
-        self._product("update", products, constants, extra_blocks, matrix, first, second)
+        is_ready = all(self._is_ready_early(plane) for plane in matrix.parameter if plane is not None)
+        self._product("update", products, constants, extra_blocks, matrix, first, second, is_ready)
+        self._note_outputs(_owners(*matrix.parameter, *first.parameter, *second.parameter))
 
     def _product(
         self,
@@ -69,12 +77,20 @@ class CudaProducts(CudaDevice):
         layout = Layout(a.dtype.itemsize, a.transposed, not b.transposed, aligned)
         rows, cols = len(a), b.shape[1]
         tiling = choose_tiling(self.card, layout, rows, cols, self._may_split_depth, a.shape[1])
-        constants |= tiling.constants(self.card, layout)
-        kernel = self.kernel(name, name, tiling.shared_bytes, PRODUCTS=len(products), **constants)
-        kernel = kernel._replace(cluster=tiling.splits)
-        maps = bytes(TENSOR_MAP_BYTES * len(operands))
-        if layout.is_copied_in_bulk(self.card):
-            maps = b"".join(map(tensor_map, operands, cycle(tiling.boxes(layout))))
+        kernel, boxes = _specialise(
+            self.kernel, self.card, name, tiling, layout, PRODUCTS=len(products), **constants
+        )
+        maps = b"".join(map(tensor_map, operands, cycle(boxes))) or bytes(TENSOR_MAP_BYTES * len(operands))
         padding = bytes(-MATRIX.size * len(operands) % TENSOR_MAP_ALIGNMENT)
         blocks = extra_blocks + tiling.blocks(rows, cols)
         self.launch(kernel, blocks, tiling.threads, maps, *operands, padding, *arguments)
+
+
+@cache
+def _specialise(
+    find: Callable[..., Kernel], card: Card, name: str, tiling: Tiling, layout: Layout, **constants: int
+) -> tuple[Kernel, list[tuple[int, int]]]:
+    """Return the kernel, and the boxes of its operands if it copies them in bulk."""
+    kernel = find(name, name, tiling.shared_bytes, **constants, **tiling.constants(card, layout))
+    boxes = tiling.boxes(layout) if layout.is_copied_in_bulk(card) else []
+    return kernel._replace(cluster=tiling.splits), boxes

@@ -5,7 +5,7 @@ PyCUDA owns the streams and events. It has no graphs, so those go through cuda-b
 
 import gc
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -18,10 +18,15 @@ from kaldi_dbn.backend.cuda.context import check
 
 NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING
 
+# On Hopper a kernel starts beside those that it directly follows, and no others: see `await_predecessors`.
+# These are the ids of the allocations that they may still be writing, or None for any.
+Unfinished = frozenset[int] | None
+
 
 class Mark(NamedTuple):
     event: Any
     section: object
+    unfinished: Unfinished
 
 
 class Section:
@@ -30,7 +35,7 @@ class Section:
     def __init__(self, start: Any) -> None:
         self.start = start
         self.streams: list[Any] = []
-        self.last_outputs: dict[int, list[object] | None] = {}  # by stream; None where they are not known
+        self.unfinished: dict[int, Unfinished] = {}  # by stream
 
 
 class CudaStreams:
@@ -77,13 +82,14 @@ class CudaStreams:
     def mark(self) -> Mark:
         event = pycuda.Event(pycuda.event_flags.DISABLE_TIMING)
         self._backlog.call(event.record, self._stream)
-        return Mark(event, self._section)
+        return Mark(event, self._section, self._unfinished)
 
     def wait(self, event: Mark | None) -> None:
         # What came before this section has ended, and a graph may not name it.
         if event is not None and event.section is self._section:
             self._backlog.call(self._stream.wait_for_event, event.event)
-            self._note_outputs(None)
+            own, other = self._unfinished, event.unfinished
+            self._unfinished = None if own is None or other is None else own | other
 
     def synchronize(self, event: Mark | None) -> None:
         if event is not None:
@@ -115,12 +121,18 @@ class CudaStreams:
         weakref.finalize(replay, lambda _: driver.cuGraphExecDestroy(executable), owners).atexit = False
         return replay
 
-    def _note_outputs(self, owners: list[object] | None) -> None:
-        """Say which allocations the current stream's latest work writes to."""
+    @property
+    def _unfinished(self) -> Unfinished:
+        return self._section.unfinished.get(self._stream.handle) if self._section else None
+
+    @_unfinished.setter
+    def _unfinished(self, unfinished: Unfinished) -> None:
         if self._section:
-            self._section.last_outputs[self._stream.handle] = owners
+            self._section.unfinished[self._stream.handle] = unfinished
+
+    def _note_outputs(self, owners: Iterable[object]) -> None:
+        self._unfinished = frozenset(map(id, owners))
 
     def _is_ready_early(self, array: DeviceArray) -> bool:
-        """On Hopper a kernel starts beside the one before it, and only that: see `await_predecessors`."""
-        owners = self._section and self._section.last_outputs.get(self._stream.handle)
-        return bool(owners and not any(array.owner is owner for owner in owners))
+        """Say if the next kernel may read it as soon as it starts."""
+        return self._unfinished is not None and id(array.owner) not in self._unfinished

@@ -58,9 +58,10 @@ class Tiling(NamedTuple):
         return -(-rows // self.rows) * -(-cols // self.cols) * self.splits
 
     def traffic(self, card: Card, rows: int, cols: int, depth_bytes: int) -> int:
-        """Return the bytes that the busiest multiprocessor loads."""
+        """Return the bytes that the busiest multiprocessor loads, or could while its cluster meets."""
         turns = -(-self.blocks(rows, cols) // card.multiprocessors)
-        return turns * (self.rows + self.cols) * depth_bytes // self.splits
+        meeting = MEETING_BYTES * self.rows * self.cols if self.splits > 1 else 0
+        return turns * (self.rows + self.cols) * depth_bytes // self.splits + meeting
 
     def boxes(self, layout: Layout) -> list[tuple[int, int]]:
         """Return the rows and columns of one panel of each operand's `Tile`."""
@@ -85,7 +86,7 @@ class Tiling(NamedTuple):
 
 
 # Each list goes from small tiles to large, and two blocks of any of them fit on one Hopper multiprocessor.
-# They are the winners of a sweep on an H200. Gradients are shallow: their depth is the minibatch.
+# They are the winners of sweeps on an H100 and an H200. Gradients are shallow: their depth is the minibatch.
 DEEP = (Tiling(16, 32, 512, 1, 1, 8, 4, 0), Tiling(32, 32, 512, 1, 1, 4, 3, 0.8))
 SHALLOW = (Tiling(32, 32, 256, 1, 1, 4, 3, 0), Tiling(32, 64, 256, 1, 2, 4, 4, 0.8))
 BY_WARPS = (
@@ -99,14 +100,21 @@ BY_WARP_GROUPS = (
     Tiling(64, 128, 128, 4, 2, 1, 3, 1.8),
     Tiling(128, 128, 128, 8, 1, 1, 3, 1.8),
 )
-BY_CLUSTERS = tuple(Tiling(64, 64, 128, 4, 1, 1, 4, 0, splits) for splits in (2, 4, 8))
-CLUSTER_COST_BYTES = 160 << 10  # what could be loaded in the time that a cluster's blocks take to meet
+# Errors go down beside the updates, which use the multiprocessors that larger tiles leave idle.
+BESIDE_UPDATES = (BY_WARP_GROUPS[0]._replace(least_load=0.45), *BY_WARP_GROUPS[1:])
+BY_CLUSTERS = (
+    *(Tiling(64, 64, 128, 4, 1, 1, 4, 0, splits) for splits in (2, 4, 8)),
+    Tiling(128, 128, 128, 8, 2, 1, 3, 0, 4),
+)
+MEETING_BYTES = 40  # for each output of a tile: what could be loaded while a cluster's blocks meet
 
 
 def tilings_for(card: Card, layout: Layout) -> list[Tiling]:
     """Return those that suit the card, with fewer stages where its shared memory calls for that."""
     small = SHALLOW if layout.a_depth_in_rows else DEEP
-    large = BY_WARP_GROUPS if layout.suits_warp_groups(card) else BY_WARPS
+    is_backward = layout.b_depth_in_rows and not layout.a_depth_in_rows
+    by_groups = BESIDE_UPDATES if is_backward else BY_WARP_GROUPS
+    large = by_groups if layout.suits_warp_groups(card) else BY_WARPS
     room, fitting = card.shared_bytes - STATIC_SHARED_BYTES, []
     for tiling in (*small, *large):
         shorter = (tiling._replace(stages=stages) for stages in range(tiling.stages, 1, -1))
@@ -121,11 +129,10 @@ def choose_tiling(
     """Clusters divide the depth where that saves more traffic than their meeting costs."""
     best = _largest_tiling(card, layout, rows, cols, may_split_depth)
     if may_split_depth and layout.suits_warp_groups(card) and not layout.a_depth_in_rows:
-        product = card, rows, cols, depth * layout.item_bytes
-        for tiling in reversed(BY_CLUSTERS):
-            is_one_wave = tiling.blocks(rows, cols) <= card.multiprocessors
-            if is_one_wave and tiling.traffic(*product) + CLUSTER_COST_BYTES < best.traffic(*product):
-                return tiling
+        in_one_wave = (each for each in BY_CLUSTERS if each.blocks(rows, cols) <= card.multiprocessors)
+        return min(
+            (best, *in_one_wave), key=lambda each: each.traffic(card, rows, cols, depth * layout.item_bytes)
+        )
     return best
 
 

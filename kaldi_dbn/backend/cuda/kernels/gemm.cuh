@@ -33,7 +33,7 @@ struct Ring {
   }
   static __device__ TileB b(unsigned tile) { return {a(tile).memory + TileA::BYTES}; }
 
-  // Gets ready while the kernel before still runs, and then fills the ring.
+  // Does what it can while the kernels ahead still run.
   __device__ void open() const {
     if constexpr (BULK) {
       if (threadIdx.x == 0) {
@@ -43,7 +43,9 @@ struct Ring {
         for (int tile = 0; tile < min(early_tiles, tiles); ++tile) start_b(tile);
       }
     }
-    await_predecessors();
+  }
+
+  __device__ void fill() const {
 #pragma unroll 1
     for (int tile = 0; tile < STAGES - 1; ++tile) start(tile);
   }
@@ -117,10 +119,15 @@ __device__ inline Quad total_at(int row, int col) {
   return total;
 }
 
+// What the kernels ahead do not write, and so may be read while they still run.
+struct Ready {
+  bool b, sink;
+};
+
 // The sink's own reads start AHEAD quads before their use, the first ones before the product.
 template <int AHEAD, class Sink>
 __device__ inline void gemm(const Operands& operands, const Sink& sink, int rows, int cols, int block,
-                            bool b_is_ready = false) {
+                            Ready ready) {
   int split = (unsigned)block % SPLITS;
   block = (unsigned)block / SPLITS;
   // Neighbouring blocks share a tile of the larger operand.
@@ -134,13 +141,19 @@ __device__ inline void gemm(const Operands& operands, const Sink& sink, int rows
   int col = first_col + tile_col, row_limit = col < cols ? min((split + 1) * OWN_ROWS, rows - first_row) : 0;
 
   __shared__ Arrival arrivals[STAGES];
-  Ring ring{operands, first_row, first_col, split, arrivals, b_is_ready ? STAGES : 0};
+  Ring ring{operands, first_row, first_col, split, arrivals, ready.b ? STAGES : 0};
   ring.open();
 
-  typename Sink::Shared shared = sink.prepare();
   typename Sink::Fetched fetched[BATCH];
-  UNROLL for (int i = 0; i < BATCH; ++i)
-    if (int row = tile_row + i * ROWS_AT_ONCE; row < row_limit) fetched[i] = sink.fetch(first_row + row, col);
+  auto fetch_first_batch = [&] {
+    UNROLL for (int i = 0, row = tile_row; i < BATCH; ++i, row += ROWS_AT_ONCE)
+      if (row < row_limit) fetched[i] = sink.fetch(first_row + row, col);
+  };
+  if (ready.sink) fetch_first_batch();
+  await_predecessors();
+  ring.fill();
+  typename Sink::Shared shared = sink.prepare();
+  if (!ready.sink) fetch_first_batch();
 
   multiply_tile(ring);
 

@@ -14,5 +14,5 @@ extern "C" __global__ __launch_bounds__(THREADS) void multiply(const __grid_cons
   epilogue.sampling.samples.specialise(SAMPLES);
   epilogue.activation = {ACTIVATION};
   epilogue.sampling.is_gaussian = {IS_GAUSSIAN};
-  gemm<4>(operands, output, output.out.rows, output.out.cols, blockIdx.x, b_is_ready);
+  gemm<4>(operands, output, output.out.rows, output.out.cols, blockIdx.x, {b_is_ready != 0, false});
 }

@@ -26,16 +26,17 @@ struct Parameter {
 
   struct Fetched { uint4 weights, velocity; };
 
+  // Past the L1 cache, which may be stale until `await_predecessors`.
   template <bool SPLIT>
   __device__ Fetched fetch(int row, int col) const {
     Fetched fetched{};
     if constexpr (SPLIT) {
-      uint2 high = value.at<uint2>(row, col / 4), low = remainder.at<uint2>(row, col / 4);
-      uint2 speed = velocity ? velocity.at<uint2>(row, col / 4) : uint2{};
+      auto read = [=](const Matrix& plane) { return __ldcg(&plane.at<uint2>(row, col / 4)); };
+      uint2 high = read(value), low = read(remainder), speed = velocity ? read(velocity) : uint2{};
       fetched = {{high.x, high.y, low.x, low.y}, {speed.x, speed.y, 0, 0}};
     } else {
-      fetched.weights = value.at<uint4>(row, col / 4);
-      if (velocity) fetched.velocity = velocity.at<uint4>(row, col / 4);
+      fetched.weights = __ldcg(&value.at<uint4>(row, col / 4));
+      if (velocity) fetched.velocity = __ldcg(&velocity.at<uint4>(row, col / 4));
     }
     return fetched;
   }

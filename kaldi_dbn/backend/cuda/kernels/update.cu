@@ -28,7 +28,7 @@ struct MatrixUpdate {
 
 extern "C" __global__ __launch_bounds__(THREADS) void update(const __grid_constant__ Operands operands,
                                                              MatrixUpdate matrix, VectorUpdate first,
-                                                             VectorUpdate second) {
+                                                             VectorUpdate second, Int is_ready) {
   int block = blockIdx.x, vector_blocks = first.blocks() + second.blocks();
   if (block < vector_blocks) {
     VectorUpdate vector = block < first.blocks() ? first : second;
@@ -39,6 +39,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void update(const __grid_consta
   } else {
     matrix.parameter.velocity.specialise(VELOCITY);
     const Matrix& weights = matrix.parameter.value;
-    gemm<BF16 && !VELOCITY ? 8 : 4>(operands, matrix, weights.rows, weights.cols, block - vector_blocks);
+    constexpr int AHEAD = BF16 && !VELOCITY ? 8 : 4;
+    gemm<AHEAD>(operands, matrix, weights.rows, weights.cols, block - vector_blocks, {false, is_ready != 0});
   }
 }
