@@ -16,7 +16,7 @@ from kaldi_dbn.nnet.batches import BatchRunner, batch_rows
 from kaldi_dbn.nnet.layer import Layer
 
 # A longer recording saves launches, but is slow to make. So each length waits for this many steps of the run.
-RECORDED_STEPS = {64: 50_000, 16: 0, 4: 0, 1: 0}
+RECORDED_STEPS = {64: 50_000, 16: 500, 4: 0, 1: 0}
 GATHERED_BYTES = 16 << 20
 LARGEST_SHARE_OF_FREE_MEMORY = 1 / 2
 
