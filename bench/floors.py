@@ -60,19 +60,41 @@ def product_rate(ops: Backend, side: int, operand: np.dtype) -> float:
     return 2 * side**3 / seconds_of(ops, lambda: ops.multiply(factor, factor.T, product))
 
 
-class Floors:
-    """The rates are those of the back end's own largest product and of a copy too large for any cache."""
+class Rates:
+    """Those of the back end's own largest product, and of a copy too large for any cache."""
 
+    def __init__(self, use_gpu: str) -> None:
+        ops, side = start_backend(use_gpu)(), 4096 if use_gpu == "yes" else 1536
+        self._device, self.operand = ops.name, ops.fastest_operand
+        self._flops = {operand: product_rate(ops, side, operand) for operand in (FP32, self.operand)}
+        source, target = (ops.upload(np.ones((8192, 8192), np.float32)) for _ in range(2))
+        self._bandwidth = 8 * 8192**2 / seconds_of(ops, lambda: ops.apply(source, target))
+
+    def __str__(self) -> str:
+        products = (
+            f"{rate / 1e9:,.0f} GFLOP/s in {8 * kind.itemsize} bits" for kind, rate in self._flops.items()
+        )
+        memory = f"{self._bandwidth / 1e9:,.0f} GB/s"
+        return f"{self._device}, where the floors are for {', '.join(products)} and {memory}"
+
+    def seconds(
+        self, cost: Cost, operand: np.dtype, frames: int, weights: int, below: int = 0
+    ) -> list[float]:
+        """Return the floors of arithmetic and of memory. `below` counts a feature transform's weights."""
+        moved = weights * (cost.operand_reads * operand.itemsize + 4 * cost.fp32_moves)
+        return [
+            2 * frames * (cost.products * weights + below) / self._flops[operand],
+            frames / cost.minibatch * moved / self._bandwidth,
+        ]
+
+
+class Floors:
     TITLES = "Start-up", "Reading", "Arithmetic", "Memory"
 
     def __init__(self, shop: Workshop) -> None:
-        self._shop, ops = shop, start_backend(shop.use_gpu)()
-        program, side = (BARE_CONTEXT, 4096) if shop.use_gpu == "yes" else ("import numpy", 1536)
+        self._shop, self.rates = shop, Rates(shop.use_gpu)
+        program = BARE_CONTEXT if shop.use_gpu == "yes" else "import numpy"
         self._start_up = min(shop.run([sys.executable, "-c", program]).seconds for _ in range(3))
-        self.device, self._operand = ops.name, ops.fastest_operand
-        self.flops = {operand: product_rate(ops, side, operand) for operand in (FP32, self._operand)}
-        source, target = (ops.upload(np.ones((8192, 8192), np.float32)) for _ in range(2))
-        self.bandwidth = 8 * 8192**2 / seconds_of(ops, lambda: ops.apply(source, target))
 
     def of(self, line: list[str]) -> list[float]:
         shop, options = self._shop, dict(re.findall(r"--([\w-]+)=(\S+)", " ".join(line)))
@@ -82,14 +104,10 @@ class Floors:
         frames = int(shop.lengths[:listed].sum()) * int(options.get("num-iters", 1))
         (model,) = (word for word in line if re.fullmatch(r"\d+\.nnet", word))
         weights, below = (self._weights_of(name) for name in (model, options.get("feature-transform")))
-        operand = FP32 if line[0] == "nnet-forward" else self._operand
-        moved = weights * (cost.operand_reads * operand.itemsize + 4 * cost.fp32_moves)
-        return [
-            self._start_up,
-            max(shop.run(["bash", "-c", f"{pipe} >/dev/null"]).seconds for pipe in pipes),
-            2 * frames * (cost.products * weights + below) / self.flops[operand],
-            frames / int(options.get("minibatch-size", cost.minibatch)) * moved / self.bandwidth,
-        ]
+        operand = FP32 if line[0] == "nnet-forward" else self.rates.operand
+        cost = cost._replace(minibatch=int(options.get("minibatch-size", cost.minibatch)))
+        reading = max(shop.run(["bash", "-c", f"{pipe} >/dev/null"]).seconds for pipe in pipes)
+        return [self._start_up, reading, *self.rates.seconds(cost, operand, frames, weights, below)]
 
     def _weights_of(self, model: str | None) -> int:
         return (self._shop.folder / model).stat().st_size // 4 if model else 0

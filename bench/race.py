@@ -11,11 +11,7 @@ from workloads import OURS, WORKLOADS, Workshop, benchmark, compared, print_head
 def print_race(shop: Workshop, names: Sequence[str] = (), options: Sequence[str] = ()) -> None:
     """Kaldi runs once. Of our two runs the faster counts, so that compiling the kernels does not."""
     floors, ratios = Floors(shop), []
-    products = (
-        f"{rate / 1e9:,.0f} GFLOP/s in {8 * kind.itemsize} bits" for kind, rate in floors.flops.items()
-    )
-    rates = f"{', '.join(products)} and {floors.bandwidth / 1e9:,.0f} GB/s"
-    print(f"\n{shop.frames:,} synthetic frames on {floors.device}, where the floors are for {rates}.")
+    print(f"\n{shop.frames:,} synthetic frames on {floors.rates}.")
     print_heading("Workload", "Kaldi, s", "kaldi_dbn, s", "Ratio", "Losses", *Floors.TITLES)
     for name in names or WORKLOADS:
         line = WORKLOADS[name](shop)

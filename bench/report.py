@@ -15,36 +15,35 @@ BENCH = Path(__file__).resolve().parent
 
 
 @click.command()
-@click.option(
-    "--kaldi", required=True, envvar="KALDI_BIN", help="Kaldi's binaries for the CPU, with OpenBLAS."
-)
+@click.option("--kaldi", envvar="KALDI_BIN", help="Kaldi's OpenBLAS build. Without it, no CPU is timed.")
 @click.option("--gpu-kaldi", envvar="KALDI_CUDA_BIN", help="Its CUDA build. Without it, no GPU is timed.")
 @click.option(
     "--out", type=click.File("w"), default="bench/results.md", help="Gets a copy of what is printed."
 )
-def main(kaldi: str, gpu_kaldi: str | None, out: TextIO) -> None:
+def main(kaldi: str | None, gpu_kaldi: str | None, out: TextIO) -> None:
     """Run the benchmarks one after the other."""
+    if not (kaldi or gpu_kaldi):
+        raise click.UsageError("Set KALDI_BIN, KALDI_CUDA_BIN or both")
     if gpu_kaldi and not find_spec("torch"):
         raise click.ClickException("The steps are timed beside PyTorch: pip install torch")
     compileall.compile_dir(BENCH.parent / "kaldi_dbn", quiet=1)  # as an installation does
     on_cpu, on_gpu = [f"--kaldi={kaldi}", "--use-gpu=no", "--scale=0.05"], [f"--kaldi={gpu_kaldi}"]
-    sections = (
-        {
+    sections = {}
+    if gpu_kaldi:
+        sections |= {
             "Whole processes on the GPU": ["race.py", *on_gpu],
             "Steps on the GPU": ["steps.py"],
             "An LSTM's step": ["recurrent.py", *on_gpu, "--scale=0.01", "step"],
-            "The TIMIT recipe": ["recipe.py", *on_gpu],
             "Components": ["components.py", *on_gpu, "--scale=0.2"],
-            "Random shapes and options": ["variety.py", *on_gpu],
+            "The TIMIT recipe": ["recipe.py", *on_gpu],
             "An empty kernel cache": ["cold_start.py", *on_gpu, "--scale=0.01"],
+            "Random shapes and options": ["variety.py", *on_gpu],
         }
-        if gpu_kaldi
-        else {}
-    )
-    sections |= {
-        "Whole processes on the CPU": ["race.py", *on_cpu],
-        "Small tools and tables": ["host.py", *on_cpu],
-    }
+    if kaldi:
+        sections |= {
+            "Whole processes on the CPU": ["race.py", *on_cpu],
+            "Small tools and tables": ["host.py", *on_cpu],
+        }
 
     def show(text: str) -> None:
         for file in sys.stdout, out:

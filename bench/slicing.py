@@ -41,7 +41,7 @@ LARGE_SHAPES = [
     Shape((440, 8192, 1943), 256),
     Shape((440, 8192, 8192, 1943), 256),
 ]
-DBN_SEEDS = range(777, 782)
+DBN_SEEDS = 777, 778, 779
 LANES = {"Uploads": "HtoD", "Kernels": "^(multiply|update|pack|unpack|assess)", "Downloads": "DtoH"}
 
 

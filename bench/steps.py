@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import click
 import numpy as np
+from floors import COSTS, Rates
 from torch_steps import peer_microseconds
 from workloads import compared, print_heading, print_row, ratio
 
@@ -47,6 +48,11 @@ class Shape(NamedTuple):
         first, *hidden, last = self.widths
         name = f"DNN {len(hidden)}x{hidden[0]}-{last}" if hidden else f"RBM {first}x{last}"
         return f"{name}, minibatch {self.minibatch}"
+
+    def floors(self, rates: Rates) -> list[float]:
+        cost = COSTS["nnet-train-frmshuff" if len(self.widths) > 2 else "rbm-train-cd1-frmshuff"]
+        weights = sum(map(math.prod, pairwise(self.widths)))
+        return rates.seconds(cost._replace(minibatch=self.minibatch), rates.operand, self.minibatch, weights)
 
 
 SHAPES = [
@@ -125,13 +131,17 @@ def step_microseconds(
 
 def print_steps(use_gpu: str, with_peer: bool) -> None:
     peers = peer_microseconds(SHAPES) if with_peer else [math.nan] * len(SHAPES)
-    ops, ratios = start_backend(use_gpu)(), []
-    print_heading("Step", "PyTorch, us", "kaldi_dbn, us", "Ratio", "With `--precision=fp32`, us")
+    ops, rates, ratios = start_backend(use_gpu)(), Rates(use_gpu), []
+    print(f"\nOn {rates}.")
+    print_heading(
+        "Step", "PyTorch, us", "kaldi_dbn, us", "Ratio", "In fp32, us", "Arithmetic, us", "Memory, us"
+    )
     for shape, peer in zip(SHAPES, peers, strict=True):
         ours, exact = (step_microseconds(WeightStore(ops, operand), shape) for operand in (BF16, FP32))
-        print_row(shape, *compared(peer, ours, digits=1), f"{exact:.1f}")
+        floors = (f"{seconds * 1e6:.1f}" for seconds in shape.floors(rates))
+        print_row(shape, *compared(peer, ours, digits=1), f"{exact:.1f}", *floors)
         ratios.append(peer / ours)
-    print_row("Geometric mean", "", "", ratio(math.prod(ratios) ** (1 / len(ratios)), 1), "")
+    print_row("Geometric mean", "", "", ratio(math.prod(ratios) ** (1 / len(ratios)), 1), *[""] * 3)
 
 
 @click.command()
