@@ -39,6 +39,12 @@ def test_linking_again_renews_the_launchers_and_keeps_other_files(ours, tmp_path
     assert (tmp_path / "notes").read_text() == "mine"
 
 
+def fingerprint(path):
+    """What replacing or changing a file alters. Its access time is left out, since reading it moves that."""
+    status = path.lstat()
+    return status.st_ino, status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 @pytest.mark.parametrize(
     "make",
     [
@@ -51,11 +57,11 @@ def test_linking_again_renews_the_launchers_and_keeps_other_files(ours, tmp_path
 )
 def test_another_file_in_the_way_stops_everything(ours, tmp_path, make):
     make(tmp_path / "nnet-info")
-    before = (tmp_path / "nnet-info").lstat()
+    before = fingerprint(tmp_path / "nnet-info")
     done = ours("kaldi-dbn", "link", tmp_path, status=255)
     assert "did not write (nnet-info)" in done.stderr
     assert (done.stdout, os.listdir(tmp_path)) == (b"", ["nnet-info"])
-    assert (tmp_path / "nnet-info").lstat() == before
+    assert fingerprint(tmp_path / "nnet-info") == before
 
 
 def test_a_folder_that_path_cannot_name_is_refused(ours, tmp_path):
