@@ -47,7 +47,12 @@ def start(job, ours):
         Path("out").write_text("the old model")
         options = f"--use-gpu=no --num-workers=2 --loss-report-frames=2000 {options}"
         name, *rest = toy_job.command_line(RBM, options, ["rbm", "ark:while cat feats; do :; done |", "out"])
-        tool = subprocess.Popen([ours.folder / name, *rest], stderr=subprocess.PIPE, text=True)
+        tool = subprocess.Popen(
+            [ours.folder / name, *rest],
+            stderr=subprocess.PIPE,
+            text=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # `make test &` ignores it
+        )
         assert any("ProgressLoss" in line for line in tool.stderr)
         return tool
 
