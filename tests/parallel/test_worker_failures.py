@@ -17,13 +17,13 @@ TIMEOUT = 4
 SLACK = 20  # for a busy machine
 
 
-def processes():
-    """Return the environment of each live process that this test has started."""
+def processes(naming=b""):
+    """Return the environment of each live process that this test has started, with that in its command."""
     found = {}
     for folder in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             lines = (folder / "environ").read_text(errors="replace").split("\0")
-            if f"TOY_JOB={os.environ['TOY_JOB']}" in lines:
+            if f"TOY_JOB={os.environ['TOY_JOB']}" in lines and naming in (folder / "cmdline").read_bytes():
                 found[int(folder.name)] = dict(line.partition("=")[::2] for line in lines)
     return found
 
@@ -32,9 +32,8 @@ def pid_of(rank):
     """The leader's pipes inherit its variables, but are not Python."""
     (pid,) = (
         pid
-        for pid, variables in processes().items()
+        for pid, variables in processes(naming=b"lifeline").items()
         if variables.get("PMI_RANK", variables.get("PMIX_RANK")) == str(rank)
-        and b"lifeline" in Path(f"/proc/{pid}/cmdline").read_bytes()
     )
     return pid
 
