@@ -91,7 +91,9 @@ class Supervisor:
             ended = self._hear(ready)
             if failed := [rank for rank in ended if rank.fact("status")]:
                 return int(failed[0].fact("status"))
-            if died := [rank for rank in ended if rank.fact("status") is None]:
+            died = [rank for rank in ended if rank.fact("status") is None]
+            # mpiexec kills the others when a rank fails, and their ends may be heard before its own.
+            if died and not any(rank.fact("status") for rank in self._alive.values()):
                 raise KaldiError(f"{' or '.join(map(str, died))} died, so the job was stopped")
             if self._door.fileno() in ready:
                 self._admit()

@@ -40,19 +40,19 @@ def pid_of(rank):
 
 @pytest.fixture
 def start(job, ours):
-    """`start(options)` returns a job in the middle of a pass that has no end, over an older model."""
+    """`start(options)` returns a job over an older model, by default in the middle of an endless pass."""
 
-    def start_job(options):
+    def start_job(options, pipe="while cat feats; do :; done", until="ProgressLoss"):
         Path("out").write_text("the old model")
         options = f"--use-gpu=no --num-workers=2 --loss-report-frames=2000 {options}"
-        name, *rest = toy_job.command_line(RBM, options, ["rbm", "ark:while cat feats; do :; done |", "out"])
+        name, *rest = toy_job.command_line(RBM, options, ["rbm", f"ark:{pipe} |", "out"])
         tool = subprocess.Popen(
             [ours.folder / name, *rest],
             stderr=subprocess.PIPE,
             text=True,
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # `make test &` ignores it
         )
-        assert any("ProgressLoss" in line for line in tool.stderr)
+        assert any(until in line for line in tool.stderr)
         return tool
 
     yield start_job
@@ -65,12 +65,16 @@ def errors(log):
     return [line.partition(") ")[2] for line in log.splitlines() if line.startswith("ERROR")]
 
 
+def assert_all_end(naming=b""):
+    deadline = time.monotonic() + SLACK
+    while processes(naming) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not processes(naming)
+
+
 def assert_ends_cleanly(tool, status, seconds):
     _, log = tool.communicate(timeout=seconds + END_SECONDS + SLACK)
-    deadline = time.monotonic() + SLACK
-    while processes() and time.monotonic() < deadline:
-        time.sleep(0.05)
-    assert not processes()
+    assert_all_end()
     assert (tool.returncode, Path("out").read_text()) == (status, "the old model"), log
     assert "Traceback" not in log
     return errors(log)
@@ -101,6 +105,16 @@ def test_job_ends_with_the_process_that_the_user_started(start, number):
     tool = start("")
     tool.send_signal(number)
     assert assert_ends_cleanly(tool, -number, seconds=0) == []
+
+
+def test_a_launcher_that_wakes_late_blames_no_worker_for_the_leaders_fault(start):
+    tool = start("", pipe="until [ -e go ]; do sleep 0.05; done; exit 3", until="Sharing the work")
+    tool.send_signal(signal.SIGSTOP)
+    Path("go").touch()
+    assert_all_end(naming=b"lifeline")
+    tool.send_signal(signal.SIGCONT)
+    (error,) = assert_ends_cleanly(tool, 255, seconds=0)
+    assert "failed with exit status 3" in error
 
 
 def test_slow_input_is_not_silence(run):
