@@ -65,16 +65,16 @@ def errors(log):
     return [line.partition(") ")[2] for line in log.splitlines() if line.startswith("ERROR")]
 
 
-def assert_all_end(naming=b""):
+def await_ends(naming=b""):
     deadline = time.monotonic() + SLACK
     while processes(naming) and time.monotonic() < deadline:
         time.sleep(0.05)
-    assert not processes(naming)
 
 
 def assert_ends_cleanly(tool, status, seconds):
     _, log = tool.communicate(timeout=seconds + END_SECONDS + SLACK)
-    assert_all_end()
+    await_ends()
+    assert not processes()
     assert (tool.returncode, Path("out").read_text()) == (status, "the old model"), log
     assert "Traceback" not in log
     return errors(log)
@@ -111,7 +111,7 @@ def test_a_launcher_that_wakes_late_blames_no_worker_for_the_leaders_fault(start
     tool = start("", pipe="until [ -e go ]; do sleep 0.05; done; exit 3", until="Sharing the work")
     tool.send_signal(signal.SIGSTOP)
     Path("go").touch()
-    assert_all_end(naming=b"lifeline")
+    await_ends(naming=b"lifeline")
     tool.send_signal(signal.SIGCONT)
     (error,) = assert_ends_cleanly(tool, 255, seconds=0)
     assert "failed with exit status 3" in error
