@@ -9,6 +9,7 @@ bin=$(realpath -- "$recipe/../../bin")
 source "$recipe/local/options.sh"
 source "$recipe/local/stages.sh"
 source "$recipe/local/tools.sh"
+source "$recipe/local/runner.sh"
 source "$recipe/local/pretrain.sh"
 source "$recipe/local/finetune.sh"
 source "$recipe/local/decode.sh"
@@ -57,6 +58,7 @@ else
 fi
 announce_device
 enter_experiment
+start_runner
 
 run_stage 0-data prepare_data "corpus=$corpus_checksum"
 run_stage 1-dbn pretrain "seed=$seed" "use_gpu=$use_gpu" "tools=$tools" \
@@ -73,4 +75,5 @@ if [[ $lstm == yes ]]; then
   run_stage 8-ese pack_and_decode_lstm
   publish_results 5-decode 8-ese
 fi
+stop_runner
 cat RESULTS

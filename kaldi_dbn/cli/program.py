@@ -1,6 +1,7 @@
 """Finds a subcommand, runs it, and turns its outcome into an exit status."""
 
 import os
+import signal
 import sys
 from importlib import import_module
 
@@ -12,6 +13,7 @@ from kaldi_dbn.errors import KaldiError
 
 PROGRAM = "kaldi-dbn"
 FAILURE = 255
+CLOSED_PIPE = 128 + signal.SIGPIPE
 
 
 class Subcommands(click.Group):

@@ -1,7 +1,6 @@
 """The options that share a trainer's work among several processes."""
 
 import logging
-import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import wraps
@@ -10,13 +9,12 @@ from typing import Any
 import click
 
 from kaldi_dbn.cli.device import Command
-from kaldi_dbn.cli.program import FAILURE
+from kaldi_dbn.cli.program import CLOSED_PIPE, FAILURE
 from kaldi_dbn.cli.tool import KaldiOption, option
 from kaldi_dbn.errors import KaldiError, require_extra
 from kaldi_dbn.log import log
 
 MOST_WORKERS = 256
-CLOSED_PIPE = 128 + signal.SIGPIPE
 
 
 def worker_options(command: Command) -> Command:

@@ -182,3 +182,21 @@ def test_mistakes_are_named_before_any_work(tmp_path, options, config, message):
     (tmp_path / "tiny.conf").write_text(config)
     assert message in run(tmp_path, *options, status=1)
     assert not (tmp_path / "exp").exists()
+
+
+def test_networks_run_in_one_process_with_the_results_of_many(finished, copy):
+    assert " ark:/proc/" in (finished / "exp/5-decode/log/forward.test.log").read_text()
+    (copy / "tiny.conf").write_text(re.sub(r"\w+_opts=.*", "", TINY))
+    run(copy, "--tools", RUN.parents[2] / "bin")
+    assert " ark:- " in (copy / "exp/5-decode/log/forward.test.log").read_text()
+    assert results(copy) == results(finished)
+
+
+def test_the_death_of_that_process_ends_the_run(copy):
+    settings = {"cwd": copy.parent, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command(copy, "--stage=1"), start_new_session=True, **settings) as recipe:
+        assert any("RBM 1:" in line for line in recipe.stdout)
+        subprocess.run(["pkill", "-KILL", "--session", str(recipe.pid), "--full", "run-tools"], check=True)
+        _, errors = recipe.communicate(timeout=60)
+    assert recipe.returncode == 255
+    assert re.search(r"The process that ran \S+ has died", errors)

@@ -28,7 +28,7 @@ device_tool() {
     options+=("$1")
     shift
   done
-  tool "$name" "${options[@]}" "${extra[@]}" "$@"
+  on_device tool "$name" "${options[@]}" "${extra[@]}" "$@"
 }
 
 # The tools say this only in their logs, and a run on the wrong device costs days.
