@@ -26,4 +26,5 @@ def command() -> None:
         except BrokenPipeError:
             status = CLOSED_PIPE
         gc.collect()  # The next tool plans by the device's free memory.
+        gc.freeze()  # What is left is mostly modules, which need no second search.
         click.echo(status)
