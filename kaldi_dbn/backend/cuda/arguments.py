@@ -32,8 +32,6 @@ def pack(values: Iterable[Any], owners: list[object]) -> bytes:
             parts.append(_matrix(value.address, value.rows, value.cols, value.pitch, value.dtype.itemsize))
         elif isinstance(value, tuple):
             parts.append(pack(value, owners))
-        elif isinstance(value, int):
-            parts.append(INT.pack(value))
         elif isinstance(value, bytes):
             parts.append(value)
         elif isinstance(value, np.ndarray):  # pinned memory has the same address on the device

@@ -21,10 +21,8 @@ class Grid(NamedTuple):
 
 
 def launch(kernel: Kernel, arguments: Arguments, grid: Grid, stream: int, generation: int) -> None:
-    parameters, config = (
-        arguments.parameters,
-        _config(grid, kernel.shared_bytes, kernel.cluster, stream, generation),
-    )
+    parameters = arguments.parameters
+    config = _config(grid, kernel.shared_bytes, kernel.cluster, stream, generation)
     if grid.together:  # A graph takes such a launch only with a pointer to each parameter.
         pointers = (ctypes.c_char_p * len(parameters))(*parameters)
         check(driver.cuLaunchKernelEx(config, kernel.function.handle, ctypes.addressof(pointers), 0))
