@@ -1,5 +1,6 @@
 """Every kernel against the NumPy operation that defines it."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import numpy as np
@@ -120,6 +121,24 @@ def test_reading_weights_early_changes_no_bit(dtype):
         train(lambda steps: gpu().record(steps)()), train(lambda steps: steps()), strict=True
     ):
         assert np.array_equal(early, late)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", ["zeros", "pinned"])
+def test_memory_lasts_as_long_as_a_view_and_any_thread_can_free_it(kind):
+    from cuda.bindings import driver
+
+    views = [getattr(gpu(), kind)(2048, 2048)[1:]]
+    address = views[0].address if kind == "zeros" else views[0].ctypes.data
+
+    def is_allocated():
+        attribute = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
+        return not driver.cuPointerGetAttribute(attribute, address)[0]
+
+    assert is_allocated()
+    with ThreadPoolExecutor() as pool:
+        pool.submit(views.clear).result()
+    assert not is_allocated()
 
 
 @pytest.mark.parametrize("dtype", TYPES)

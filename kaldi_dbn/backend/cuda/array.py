@@ -13,6 +13,10 @@ def row_pitch(cols: int, dtype: np.dtype[Any]) -> int:
     return width if dtype.kind == "i" else -(-width // SECTOR_BYTES) * SECTOR_BYTES
 
 
+class Owner:
+    """The views of one allocation share this, and the memory lasts as long as it does."""
+
+
 class DeviceArray:
     """A rectangle of device memory that slices and transposes like a NumPy array."""
 

@@ -1,6 +1,9 @@
 """Finding a usable card, and making its context the current one."""
 
 import atexit
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -49,6 +52,27 @@ def open_context() -> Any:
             atexit.register(pycuda.Context.pop)
             return card
     raise GpusBusyError(f"every card is busy or full ({'; '.join(refusals)})")
+
+
+@contextmanager
+def current(context: Any) -> Iterator[None]:
+    """Lend a context to this thread."""
+    context.push()
+    try:
+        yield
+    finally:
+        context.pop()
+
+
+def free_with(holder: object, memory: Any) -> None:
+    """PyCUDA frees only where its context is current, and the garbage collector may run in any thread."""
+    context = pycuda.Context.get_current()
+
+    def free() -> None:
+        with current(context):
+            memory.free()
+
+    weakref.finalize(holder, free).atexit = False
 
 
 def generation_of(card: Any) -> int:

@@ -11,8 +11,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from kaldi_dbn.backend.bf16 import BF16, FP32
 from kaldi_dbn.backend.cuda.arguments import Arguments, pack
-from kaldi_dbn.backend.cuda.array import DeviceArray, row_pitch
-from kaldi_dbn.backend.cuda.context import generation_of, open_context
+from kaldi_dbn.backend.cuda.array import DeviceArray, Owner, row_pitch
+from kaldi_dbn.backend.cuda.context import free_with, generation_of, open_context
 from kaldi_dbn.backend.cuda.launching import Grid, launch
 from kaldi_dbn.backend.cuda.modules import Kernel, find_kernel
 from kaldi_dbn.backend.cuda.streams import CudaStreams
@@ -39,6 +39,12 @@ def transfer(source: Any, target: Any, stream: Any) -> None:
 def padded(allocate: Callable[..., NDArray[Any]], rows: int, cols: int, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Return a host array whose rows lie as they do on the device."""
     return allocate((max(rows, 1), row_pitch(cols, dtype) // dtype.itemsize), dtype)[:rows, :cols]
+
+
+def pinned_zeros(shape: tuple[int, int], dtype: np.dtype[Any]) -> NDArray[Any]:
+    array: NDArray[Any] = pycuda.pagelocked_zeros(shape, dtype)
+    free_with(array, array.base)
+    return array
 
 
 class CudaDevice(CudaStreams):
@@ -68,7 +74,7 @@ class CudaDevice(CudaStreams):
 
     def pinned(self, rows: int, cols: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
         try:
-            return padded(pycuda.pagelocked_zeros, rows, cols, np.dtype(dtype))
+            return padded(pinned_zeros, rows, cols, np.dtype(dtype))
         except pycuda.MemoryError as error:
             size = rows * row_pitch(cols, np.dtype(dtype))
             raise KaldiError(f"Cannot pin {size / 2**20:.0f} MB more of host memory for the GPU") from error
@@ -129,7 +135,8 @@ class CudaDevice(CudaStreams):
                 f"Out of memory on {self.name}: a {rows} x {cols} array needs {rows * pitch / 2**20:.0f} MB, "
                 f"and {self.free_bytes() / 2**20:.0f} MB are free"
             ) from error
-        return DeviceArray(memory, int(memory), rows, cols, pitch, dtype)
+        free_with(owner := Owner(), memory)
+        return DeviceArray(owner, int(memory), rows, cols, pitch, dtype)
 
     def launch(
         self, kernel: Kernel, blocks: int, threads: int, *arguments: Any, together: bool = False

@@ -9,19 +9,15 @@ import pycuda.driver as pycuda
 from cuda.bindings import driver
 
 from kaldi_dbn.backend.cuda.compiler import cached_module
-from kaldi_dbn.backend.cuda.context import check
+from kaldi_dbn.backend.cuda.context import check, current
 
 CACHE_READ_SECONDS = 0.02  # a module that takes longer is being compiled
 _compilers = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
 
 
 def _build(context: Any, name: str, architecture: int, constants: dict[str, int]) -> bytes:
-    """The garbage collector may run in this thread, and PyCUDA frees only where its context is current."""
-    context.push()
-    try:
+    with current(context):  # for the streams and events that the garbage collector finds meanwhile
         return cached_module(name, architecture, constants)
-    finally:
-        context.pop()
 
 
 class Module:
