@@ -102,6 +102,8 @@ BY_WARP_GROUPS = (
 )
 # Errors go down beside the updates, which use the multiprocessors that larger tiles leave idle.
 BESIDE_UPDATES = (BY_WARP_GROUPS[0]._replace(least_load=0.45), *BY_WARP_GROUPS[1:])
+# An update spends most of its time moving weights, which more and smaller blocks overlap better.
+FOR_UPDATES = (Tiling(64, 64, 128, 4, 1, 2, 2, 0.8), *BY_WARP_GROUPS[1:3])
 BY_CLUSTERS = (
     *(Tiling(64, 64, 128, 4, 1, 1, 4, 0, splits) for splits in (2, 4, 8)),
     Tiling(128, 128, 128, 8, 2, 1, 3, 0, 4),
@@ -111,9 +113,11 @@ MEETING_BYTES = 40  # for each output of a tile: what could be loaded while a cl
 
 def tilings_for(card: Card, layout: Layout) -> list[Tiling]:
     """Return those that suit the card, with fewer stages where its shared memory calls for that."""
-    small = SHALLOW if layout.a_depth_in_rows else DEEP
-    is_backward = layout.b_depth_in_rows and not layout.a_depth_in_rows
-    by_groups = BESIDE_UPDATES if is_backward else BY_WARP_GROUPS
+    by_groups: tuple[Tiling, ...]
+    if layout.a_depth_in_rows:
+        small, by_groups = SHALLOW, FOR_UPDATES
+    else:
+        small, by_groups = DEEP, BESIDE_UPDATES if layout.b_depth_in_rows else BY_WARP_GROUPS
     large = by_groups if layout.suits_warp_groups(card) else BY_WARPS
     room, fitting = card.shared_bytes - STATIC_SHARED_BYTES, []
     for tiling in (*small, *large):
