@@ -53,10 +53,8 @@ def seconds_of(ops: Backend, work: Callable[[], None], repeats: int = 8) -> floa
 
 def product_rate(ops: Backend, side: int, operand: np.dtype) -> float:
     values = np.random.default_rng(0).random((side, side), np.float32)
-    factor, product = (
-        ops.upload(narrow(values) if operand == BF16 else values),
-        ops.zeros(side, side, operand),
-    )
+    factor = ops.upload(narrow(values) if operand == BF16 else values)
+    product = ops.zeros(side, side, operand)
     return 2 * side**3 / seconds_of(ops, lambda: ops.multiply(factor, factor.T, product))
 
 

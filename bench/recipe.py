@@ -95,10 +95,8 @@ def main(kaldi: str | None, use_gpu: str, scale: float, settings: tuple[str, ...
         link_corpus(folder := Path(name), scale)
         device = f"--use-gpu={use_gpu}"
         events = follow(folder, "ours", [f"dnn_max_epochs={MOST_EPOCHS}", *settings], [device])
-        ours, epochs = (
-            (seconds(events, "1-dbn"), seconds(events, *FINE_TUNING)),
-            sum("epoch" in e for e in events),
-        )
+        ours = seconds(events, "1-dbn"), seconds(events, *FINE_TUNING)
+        epochs = sum("epoch" in event for event in events)
         print(*re.findall(r"train: (.*)", (folder / "ours/0-data/log/prepare.log").read_text()))
         print_heading("Step", "kaldi_dbn, s")
         for stage, title in OWN_STEPS.items():

@@ -55,10 +55,8 @@ class Workshop:
 
     def some_features(self, part: slice) -> str:
         """Return the rspecifier of these utterances alone."""
-        name, lines = (
-            f"{part.start}-{part.stop}.scp",
-            (self.folder / "feats.scp").read_text().splitlines(True),
-        )
+        name = f"{part.start}-{part.stop}.scp"
+        lines = (self.folder / "feats.scp").read_text().splitlines(True)
         (self.folder / name).write_text("".join(lines[part]))
         return self._pipe("copy-feats", f"scp:{name}")
 

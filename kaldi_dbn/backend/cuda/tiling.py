@@ -102,7 +102,6 @@ BY_WARP_GROUPS = (
 )
 # Errors go down beside the updates, which use the multiprocessors that larger tiles leave idle.
 BESIDE_UPDATES = (BY_WARP_GROUPS[0]._replace(least_load=0.45), *BY_WARP_GROUPS[1:])
-# An update spends most of its time moving weights, which more and smaller blocks overlap better.
 FOR_UPDATES = (Tiling(64, 64, 128, 4, 1, 2, 2, 0.8), *BY_WARP_GROUPS[1:3])
 BY_CLUSTERS = (
     *(Tiling(64, 64, 128, 4, 1, 1, 4, 0, splits) for splits in (2, 4, 8)),

@@ -46,10 +46,8 @@ class Launcher:
             return
         layout, factor = _factor(b, in_pairs=b.dtype == BF16 and target.has_pairs)
         threads = max(1, min(self._threads, rows * b.size // THREAD_PRODUCTS))
-        area, col_bytes = (
-            rows * cols // (TASKS_PER_THREAD * threads if threads > 1 else 1),
-            factor.words * WORD,
-        )
+        area = rows * cols // (TASKS_PER_THREAD * threads if threads > 1 else 1)
+        col_bytes = factor.words * WORD
         width = _rounded(min(BLOCK_BYTES // col_bytes, area // min(rows, LEAST_ROWS), cols), target.cols)
         height = _rounded(max(LEAST_ROWS, area // width), target.rows)
         blocks = self._reserve((threads * width + rows + target.rows) * col_bytes)
