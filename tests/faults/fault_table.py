@@ -51,7 +51,7 @@ TOOLS = {
 # These take no table and none of Kaldi's file names.
 OTHER_COMMANDS = {
     *("cuda-compiled", "cuda-gpu-available", "doctor", "link", "plot"),
-    *("checksum-timit", "make-synthetic-timit", "prepare-timit"),
+    *("checksum-timit", "make-synthetic-timit", "prepare-timit", "run-tools"),
 }
 
 
