@@ -5,7 +5,7 @@
 loglikes() {
   local forward=(device_tool forward nnet-forward) transform=1-dbn/final.feature_transform
   [[ $1 == *-dnn/* ]] || transform=6-lstm/final.feature_transform
-  [[ $1 != *.ese ]] || forward=(on_device kaldi_dbn ese-forward --use-gpu="$use_gpu")
+  [[ $1 != *.ese ]] || local tools='' forward=(tool ese-forward --use-gpu="$use_gpu")
   logged "$3" "${forward[@]}" --no-softmax=true --feature-transform=$transform \
     --class-frame-counts="${1%.*}.counts" "$1" "ark:0-data/$2/feats.ark" ark:-
 }

@@ -54,8 +54,8 @@ add_output_layer() {
 <ParamStddev> $(calculate "3.5 * sqrt(2 / ($units + $states))") <BiasLearnRateCoef> 0.1
 <Softmax> <InputDim> $states <OutputDim> $states
 END
-  logged "$dir/log/init.log" tool nnet-initialize --seed="$seed" "$dir/output.proto" - |
-    logged "$dir/log/stack.log" tool nnet-concat 1-dbn/final.dbn - "$dir/0.nnet"
+  logged "$dir/log/init.log" tool nnet-initialize --seed="$seed" "$dir/output.proto" "$dir/output.nnet"
+  logged "$dir/log/stack.log" tool nnet-concat 1-dbn/final.dbn "$dir/output.nnet" "$dir/0.nnet"
 }
 
 train_epoch() {

@@ -44,12 +44,8 @@ pretrain_layer() {
     --minibatch-size="${conf[rbm_minibatch_size]}" --randomizer-seed=$((seed + layer)) \
     --feature-transform="$input" "$rbm.init" ark:0-data/train/feats.ark "$rbm"
 
-  local convert=(logged "1-dbn/log/convert.$layer.log" tool rbm-convert-to-nnet "$rbm")
-  if ((layer == 1)); then
-    "${convert[@]}" 1-dbn/part
-  else
-    "${convert[@]}" - | logged "1-dbn/log/stack.$layer.log" tool nnet-concat "$below" - 1-dbn/part
-  fi
+  logged "1-dbn/log/convert.$layer.log" tool rbm-convert-to-nnet "$rbm" 1-dbn/part
+  ((layer == 1)) || logged "1-dbn/log/stack.$layer.log" tool nnet-concat "$below" 1-dbn/part 1-dbn/part
   mv 1-dbn/part "1-dbn/$layer.dbn"
 }
 
@@ -66,6 +62,6 @@ make_feature_transform() {
 # make_normaliser FOLDER NETWORK NAME: NAME.cmvn takes the network's outputs to zero mean and unit variance.
 make_normaliser() {
   logged "$1/log/forward.$3.log" device_tool forward nnet-forward "$2" ark:0-data/stats/feats.ark ark:- |
-    logged "$1/log/stats.$3.log" kaldi_dbn sum-feature-stats ark:- - |
-    logged "$1/log/cmvn.$3.log" tool cmvn-to-nnet - "$1/$3.cmvn"
+    logged "$1/log/stats.$3.log" kaldi_dbn sum-feature-stats ark:- "$1/$3.stats"
+  logged "$1/log/cmvn.$3.log" tool cmvn-to-nnet "$1/$3.stats" "$1/$3.cmvn"
 }

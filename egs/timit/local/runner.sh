@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# One process for all the tools that run a network: starting Python and CUDA takes as long as an epoch's steps.
+# One process for all the nnet tools: starting Python and CUDA takes as long as an epoch's steps.
 # Sourced by run.sh.
 
 runner=''
@@ -21,16 +21,12 @@ stop_runner() {
   wait "$runner"
 }
 
-# on_device tool|kaldi_dbn NAME ARGUMENT...: runs that command under `logged`, in the runner if there is one.
-on_device() {
-  if [[ ! $runner ]]; then
-    "$@"
-    return
-  fi
-  local IFS=$'\t' request=("$log" "${@:2}") status
+# ask_runner NAME ARGUMENT...: the tool's messages go to the log of the `logged` that calls this.
+ask_runner() {
+  local IFS=$'\t' request=("$log" "$@") status
   [[ ${request[-1]} != ark:- ]] || request[-1]=ark:/proc/$BASHPID/fd/1
   if ! (echo "${request[*]}" >&"$requests") || ! read -ru "$answers" status; then
-    echo "The process that ran $2 has died." >>"$log"
+    echo "The process that ran $1 has died." >>"$log"
     return 255
   fi
   return "$status"

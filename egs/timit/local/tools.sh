@@ -5,9 +5,14 @@ kaldi_dbn() {
   "$bin/kaldi-dbn" "$@"
 }
 
-# tool NAME ARGUMENT...: runs an nnet tool, ours or that of --tools.
+# tool NAME ARGUMENT...: runs an nnet tool, ours or that of --tools. The runner takes one at a time, so a tool
+# may only begin a pipeline, by writing to ark:-.
 tool() {
-  "${tools:-$bin}/$1" "${@:2}"
+  if [[ $runner ]]; then
+    ask_runner "$@"
+  else
+    "${tools:-$bin}/$1" "${@:2}"
+  fi
 }
 
 # device_tool rbm|dnn|lstm|forward NAME ARGUMENT...: adds --use-gpu and, for our tools only, the options that
@@ -28,7 +33,7 @@ device_tool() {
     options+=("$1")
     shift
   done
-  on_device tool "$name" "${options[@]}" "${extra[@]}" "$@"
+  tool "$name" "${options[@]}" "${extra[@]}" "$@"
 }
 
 # The tools say this only in their logs, and a run on the wrong device costs days.
