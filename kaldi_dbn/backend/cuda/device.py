@@ -54,9 +54,9 @@ class CudaDevice(CudaStreams):
         """`generation` asks for the kernels of an older card than the one at hand."""
         card, attribute = open_context(), pycuda.device_attribute
         super().__init__()
-        architecture = generation_of(card)
+        self._architecture = generation_of(card)
         self.card = Card(
-            generation or architecture,
+            generation or self._architecture,
             card.get_attribute(attribute.MULTIPROCESSOR_COUNT),
             card.get_attribute(attribute.MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
         )
@@ -64,7 +64,7 @@ class CudaDevice(CudaStreams):
         self.has_bf16 = self.card.generation >= 80
         self.fastest_operand = BF16 if self.has_bf16 else FP32
         self._setup_stream = self.new_stream()  # so that arrays can be made while a graph is recorded
-        self.kernel = partial(find_kernel, architecture, self.card.generation)
+        self.kernel = partial(find_kernel, self._architecture, self.card.generation)
 
     def zeros(self, rows: int, cols: int, dtype: DTypeLike = np.float32) -> DeviceArray:
         array = self._allocate(rows, cols, np.dtype(dtype))

@@ -1,6 +1,6 @@
 """Matrix products, with the epilogues and updates that are fused to them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from itertools import cycle
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 from kaldi_dbn.backend.cuda.arguments import MATRIX, form_of
 from kaldi_dbn.backend.cuda.array import DeviceArray
 from kaldi_dbn.backend.cuda.device import CudaDevice
-from kaldi_dbn.backend.cuda.modules import Kernel
+from kaldi_dbn.backend.cuda.modules import Kernel, find_kernel
 from kaldi_dbn.backend.cuda.tensor_map import TENSOR_MAP_ALIGNMENT, TENSOR_MAP_BYTES, tensor_map
 from kaldi_dbn.backend.cuda.tiling import Card, Layout, Tiling, choose_tiling
 from kaldi_dbn.backend.operands import (
@@ -78,7 +78,7 @@ class CudaProducts(CudaDevice):
         rows, cols = len(a), b.shape[1]
         tiling = choose_tiling(self.card, layout, rows, cols, self._may_split_depth, a.shape[1])
         kernel, boxes = _specialise(
-            self.kernel, self.card, name, tiling, layout, PRODUCTS=len(products), **constants
+            self._architecture, self.card, name, tiling, layout, PRODUCTS=len(products), **constants
         )
         maps = b"".join(map(tensor_map, operands, cycle(boxes))) or bytes(TENSOR_MAP_BYTES * len(operands))
         padding = bytes(-MATRIX.size * len(operands) % TENSOR_MAP_ALIGNMENT)
@@ -88,9 +88,10 @@ class CudaProducts(CudaDevice):
 
 @cache
 def _specialise(
-    find: Callable[..., Kernel], card: Card, name: str, tiling: Tiling, layout: Layout, **constants: int
+    architecture: int, card: Card, name: str, tiling: Tiling, layout: Layout, **constants: int
 ) -> tuple[Kernel, list[tuple[int, int]]]:
     """Return the kernel, and the boxes of its operands if it copies them in bulk."""
-    kernel = find(name, name, tiling.shared_bytes, **constants, **tiling.constants(card, layout))
+    constants |= tiling.constants(card, layout)
+    kernel = find_kernel(architecture, card.generation, name, name, tiling.shared_bytes, **constants)
     boxes = tiling.boxes(layout) if layout.is_copied_in_bulk(card) else []
     return kernel._replace(cluster=tiling.splits), boxes
