@@ -16,7 +16,7 @@ from kaldi_dbn.backend.numpy.backend import NumpyBackend
 from kaldi_dbn.backend.operands import Activation, Epilogue, MatrixUpdate, Noise, Product
 from kaldi_dbn.backend.protocol import Backend, Device
 
-TILINGS = [*tiling.DEEP, *tiling.SHALLOW, *tiling.BY_WARPS, *tiling.BY_WARP_GROUPS, tiling.FOR_UPDATES[0]]
+TILINGS = [*tiling.DEEP, *tiling.SHALLOW, *tiling.BY_WARPS, *tiling.FOR_OUTPUTS, tiling.FOR_UPDATES[0]]
 
 
 @cache

@@ -95,14 +95,20 @@ BY_WARPS = (
     Tiling(128, 128, 128, 2, 4, 1, 3, 1.8),
 )
 BY_WARP_GROUPS = (
-    Tiling(64, 64, 256, 4, 1, 2, 3, 0.8),
     Tiling(64, 64, 128, 4, 1, 1, 4, 1.5),
     Tiling(64, 128, 128, 4, 2, 1, 3, 1.8),
     Tiling(128, 128, 128, 8, 1, 1, 3, 1.8),
 )
+# A long ring pays while all blocks are resident at once.
+FOR_OUTPUTS = (
+    Tiling(64, 64, 256, 4, 1, 2, 3, 0.8),
+    Tiling(64, 64, 128, 4, 1, 2, 7, 1.5),
+    BY_WARP_GROUPS[0]._replace(least_load=2),
+    *BY_WARP_GROUPS[1:],
+)
 # Errors go down beside the updates, which use the multiprocessors that larger tiles leave idle.
-BESIDE_UPDATES = (BY_WARP_GROUPS[0]._replace(least_load=0.45), *BY_WARP_GROUPS[1:])
-FOR_UPDATES = (Tiling(64, 64, 128, 4, 1, 2, 2, 0.8), *BY_WARP_GROUPS[1:3])
+BESIDE_UPDATES = (FOR_OUTPUTS[0]._replace(least_load=0.45), *BY_WARP_GROUPS)
+FOR_UPDATES = (Tiling(64, 64, 128, 4, 1, 2, 2, 0.8), *BY_WARP_GROUPS)
 BY_CLUSTERS = (
     *(Tiling(64, 64, 128, 4, 1, 1, 4, 0, splits) for splits in (2, 4, 8)),
     Tiling(128, 128, 128, 8, 2, 1, 3, 0, 4),
@@ -116,7 +122,7 @@ def tilings_for(card: Card, layout: Layout) -> list[Tiling]:
     if layout.a_depth_in_rows:
         small, by_groups = SHALLOW, FOR_UPDATES
     else:
-        small, by_groups = DEEP, BESIDE_UPDATES if layout.b_depth_in_rows else BY_WARP_GROUPS
+        small, by_groups = DEEP, BESIDE_UPDATES if layout.b_depth_in_rows else FOR_OUTPUTS
     large = by_groups if layout.suits_warp_groups(card) else BY_WARPS
     room, fitting = card.shared_bytes - STATIC_SHARED_BYTES, []
     for tiling in (*small, *large):
