@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import click
+from race import print_race
 from workloads import Workshop, benchmark, hidden_layers, layer
 
 WIDTH, CLASSES, COPIES = 1024, 183, 6
@@ -75,7 +76,7 @@ def command_lines(shop: Workshop, names: tuple[str, ...]) -> dict[str, list[str]
 @click.argument("names", nargs=-1, type=click.Choice(list(NETWORKS)))
 def main(shop: Workshop, names: tuple[str, ...]) -> None:
     """Time the named networks, or all of them."""
-    shop.race(command_lines(shop, names))
+    print_race(shop, command_lines(shop, names))
 
 
 if __name__ == "__main__":

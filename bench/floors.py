@@ -1,8 +1,10 @@
 """The least time that a workload could take on this machine, for each of four reasons."""
 
 import re
+import subprocess
 import sys
 import time
+import timeit
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -34,7 +36,9 @@ class Cost(NamedTuple):
 COSTS = {
     "rbm-train-cd1-frmshuff": Cost(5, 3, 4, 100),
     "nnet-train-frmshuff": Cost(3, 2, 2, 256),
+    "nnet-train-perutt": Cost(3, 2, 2, 304),
     "nnet-train-multistream": Cost(3, 2, 4, 640),
+    "nnet-train-multistream-perutt": Cost(3, 2, 4, 4 * 304),
     "nnet-forward": Cost(1, 1, 0, 4096),
 }
 
@@ -89,23 +93,25 @@ class Rates:
 class Floors:
     TITLES = "Start-up", "Reading", "Arithmetic", "Memory"
 
-    def __init__(self, shop: Workshop) -> None:
-        self._shop, self.rates = shop, Rates(shop.use_gpu)
-        program = BARE_CONTEXT if shop.use_gpu == "yes" else "import numpy"
-        self._start_up = min(shop.run([sys.executable, "-c", program]).seconds for _ in range(3))
+    def __init__(self, use_gpu: str) -> None:
+        self.rates = Rates(use_gpu)
+        command = [sys.executable, "-c", BARE_CONTEXT if use_gpu == "yes" else "import numpy"]
+        self._start_up = min(timeit.repeat(lambda: subprocess.run(command, check=True), number=1, repeat=3))
 
-    def of(self, line: list[str]) -> list[float]:
-        shop, options = self._shop, dict(re.findall(r"--([\w-]+)=(\S+)", " ".join(line)))
+    def cells(self, shop: Workshop, line: list[str]) -> list[str]:
+        options = dict(re.findall(r"--([\w-]+)=(\S+)", " ".join(line)))
         cost = COSTS[line[0]] if "cross-validate" not in options else Cost(1, 1, 0, 256)
         pipes = [word[4:-1] for word in line if word.endswith("|")]
         listed = (shop.folder / re.findall(r"scp:(\S+)", pipes[0])[0]).read_text().count("\n")
         frames = int(shop.lengths[:listed].sum()) * int(options.get("num-iters", 1))
         (model,) = (word for word in line if re.fullmatch(r"\d+\.nnet", word))
-        weights, below = (self._weights_of(name) for name in (model, options.get("feature-transform")))
+        weights, below = (weights_of(shop, name) for name in (model, options.get("feature-transform")))
         operand = FP32 if line[0] == "nnet-forward" else self.rates.operand
         cost = cost._replace(minibatch=int(options.get("minibatch-size", cost.minibatch)))
         reading = max(shop.run(["bash", "-c", f"{pipe} >/dev/null"]).seconds for pipe in pipes)
-        return [self._start_up, reading, *self.rates.seconds(cost, operand, frames, weights, below)]
+        floors = self._start_up, reading, *self.rates.seconds(cost, operand, frames, weights, below)
+        return [f"{seconds:.2f}" for seconds in floors]
 
-    def _weights_of(self, model: str | None) -> int:
-        return (self._shop.folder / model).stat().st_size // 4 if model else 0
+
+def weights_of(shop: Workshop, model: str | None) -> int:
+    return (shop.folder / model).stat().st_size // 4 if model else 0

@@ -56,6 +56,7 @@ def run_kaldi(shop: Workshop, tool: str, *arguments: str) -> None:
 def report_start_up(shop: Workshop) -> None:
     small = shop.model(layer(440, 64) + layer(64, 10, "<Softmax>"))
     (shop.folder / "small.proto").write_text(layer(440, 64))
+    run_kaldi(shop, "compute-cmvn-stats", "scp:feats.scp", "stats")
     lines = [
         ["nnet-info", small],
         ["nnet-copy", small, "out"],
@@ -63,12 +64,15 @@ def report_start_up(shop: Workshop) -> None:
         ["nnet-initialize", "small.proto", "out"],
         ["nnet-set-learnrate", "--components=1", small, "out"],
         ["rbm-convert-to-nnet", shop.model(rbm(440, 64)), "out"],
+        ["cmvn-to-nnet", "stats", "out"],
+        ["transf-to-nnet", "stats", "out"],
     ]
-    print_heading("Tool, on a small model", "`import numpy`, ms", "kaldi_dbn, ms", "More, ms")
+    print_heading("Tool, on a small model", "Kaldi, ms", "`import numpy`, ms", "kaldi_dbn, ms", "More, ms")
     for tool, *arguments in lines:
-        commands = [sys.executable, "-c", "import numpy"], [str(OURS / tool), *arguments]
-        floor, ours = (1000 * seconds for seconds in fastest(shop, *commands, runs=15))
-        print_row(tool, f"{floor:.0f}", f"{ours:.0f}", f"{np.ceil(ours - floor):.0f}")
+        commands = [[str(tools / tool), *arguments] for tools in (shop.kaldi, OURS)]
+        times = fastest(shop, *commands, [sys.executable, "-c", "import numpy"], runs=15)
+        theirs, ours, floor = (1000 * seconds for seconds in times)
+        print_row(tool, f"{theirs:.0f}", f"{floor:.0f}", f"{ours:.0f}", f"{np.ceil(ours - floor):.0f}")
 
 
 def report_models(shop: Workshop) -> None:

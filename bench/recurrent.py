@@ -5,6 +5,7 @@ from multiprocessing import get_context
 
 import click
 import numpy as np
+from race import print_race
 from steps import RNG, fill_microseconds, random  # and this checkout on the path
 from torch_steps import record, replay_microseconds
 from workloads import (
@@ -99,9 +100,9 @@ def main(shop: Workshop, parts: tuple[str, ...]) -> None:
     if "step" in parts or (not parts and shop.use_gpu == "yes"):
         print_step(shop)
     if "large" in parts or not parts:
-        shop.race({name: WORKLOADS[name](shop) for name in ("lstm", "lstm-forward")})
+        print_race(shop, {name: WORKLOADS[name](shop) for name in ("lstm", "lstm-forward")})
     if "small" in parts or not parts:
-        shop.race(small_workloads(shop))
+        print_race(shop, small_workloads(shop))
 
 
 if __name__ == "__main__":

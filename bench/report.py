@@ -33,7 +33,7 @@ def main(kaldi: str | None, gpu_kaldi: str | None, out: TextIO) -> None:
         sections |= {
             "Whole processes on the GPU": ["race.py", *on_gpu],
             "Steps on the GPU": ["steps.py"],
-            "An LSTM's step": ["recurrent.py", *on_gpu, "--scale=0.01", "step"],
+            "Recurrent networks": ["recurrent.py", *on_gpu, "--scale=0.02", "step", "small"],
             "Components": ["components.py", *on_gpu, "--scale=0.2"],
             "The TIMIT recipe": ["recipe.py", *on_gpu],
             "An empty kernel cache": ["cold_start.py", *on_gpu, "--scale=0.01"],

@@ -12,6 +12,7 @@ import kaldiio
 import numpy as np
 from components import classifier, cnn
 from components import line as component
+from floors import Floors
 from workloads import OURS, TIMIT_FRAMES, Workshop, compared, layer, print_heading, print_row, ratio, rbm
 
 MOST_STEPS = 8000  # Kaldi would take minutes over a whole pass in small minibatches
@@ -118,10 +119,12 @@ def prepare(draw: Draw, folder: Path, kaldi: Path, use_gpu: str, scale: float) -
     return shop, line
 
 
-def print_case(draw: Draw, shop: Workshop, line: list[str]) -> None:
+def print_case(draw: Draw, floors: Floors, shop: Workshop, line: list[str]) -> None:
     theirs = shop.time(shop.kaldi, line).seconds
     usual, exact = (shop.time(OURS, line, *options).seconds for options in draw.our_options)
-    print_row(draw, f"{shop.frames:,}", *compared(theirs, usual), ratio(theirs, exact))
+    print_row(
+        draw, f"{shop.frames:,}", *compared(theirs, usual), ratio(theirs, exact), *floors.cells(shop, line)
+    )
 
 
 @click.command()
@@ -131,10 +134,11 @@ def print_case(draw: Draw, shop: Workshop, line: list[str]) -> None:
 @click.option("--seed", default=0)
 def main(kaldi: Path, use_gpu: str, scale: float, seed: int) -> None:
     """Time one random case of each variant."""
-    print_heading("Case", "Frames", "Kaldi, s", "kaldi_dbn, s", "Ratio", "Ratio in fp32")
+    floors = Floors(use_gpu)
+    print_heading("Case", "Frames", "Kaldi, s", "kaldi_dbn, s", "Ratio", "Ratio in fp32", *Floors.TITLES)
     for draw in draws(seed):
         with TemporaryDirectory() as folder:
-            print_case(draw, *prepare(draw, Path(folder), kaldi, use_gpu, scale))
+            print_case(draw, floors, *prepare(draw, Path(folder), kaldi, use_gpu, scale))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import re
 import shlex
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
@@ -98,13 +98,6 @@ class Workshop:
         """Run our tool on about one shuffle buffer, so that its kernels are compiled."""
         few = self.some_features(slice(0, int(self.lengths.cumsum().searchsorted(40_000)) + 1))
         self.time(OURS, [few if word == self.features else word for word in line], *options)
-
-    def race(self, lines: Mapping[str, list[str]], *options: str, runs: int = 2) -> None:
-        """Print a table of Kaldi's times and ours. `options` go to our tools alone."""
-        print_heading("Workload", "Kaldi, s", "kaldi_dbn, s", "Ratio", "Kaldi's loss", "Our loss")
-        for name, line in lines.items():
-            theirs, ours = self.time(self.kaldi, line), self.time(OURS, line, *options, runs=runs)
-            print_row(name, *compared(theirs.seconds, ours.seconds), f"{theirs.loss:.4g}", f"{ours.loss:.4g}")
 
     def rbm_line(self, prototype: str, *options: str, transform: str = SPLICE) -> list[str]:
         files = f"--feature-transform={self.model(transform)}", self.model(prototype), self.features, "out"
