@@ -166,12 +166,12 @@ class Input(Closing):
             if not self.fill(searched + 1):
                 return self.read(searched)
 
-    def line_batches(self) -> Iterator[list[bytes]]:
-        """Yield the lines of a text file, as many at a time as have arrived."""
+    def text_batches(self) -> Iterator[bytes]:
+        """Yield a text file, as many whole lines at a time as have arrived."""
         while text := self.read_lines():
             if b"\0" in text:
                 raise self.error("expected plain text, but found binary data (or UTF-16: save it as UTF-8)")
-            yield text.splitlines()
+            yield text
 
     def skip_byte_order_mark(self, warn: bool = False) -> None:
         """Skip the mark that some editors put before UTF-8 text."""

@@ -4,7 +4,7 @@ import itertools
 import operator
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -16,13 +16,14 @@ from kaldi_dbn.io.inputs import Input, excerpt
 from kaldi_dbn.io.streams import open_input, open_seekable
 from kaldi_dbn.log import log
 
-Line = Sequence[bytes]  # a key and a place
+Line = tuple[bytes, bytes]  # a key and a place
 
 _BATCH_BYTES = 256 << 10
 _MAX_OPEN_ARCHIVES = 64
 _ROW_TOLERANCE = 3  # segment times are rounded, so a range may end a little late
 _PLACE_AND_RANGES = re.compile(rb"(.*[^\]])\[([^\[\]]*+)\]")
 _ARCHIVE_START = re.compile(rb"\S++ \0B")
+_NOT_BLANK = b"".join(bytes(range(256)).split())
 _RANGE = re.compile(rb"(\d{1,10}):(\d{1,10})|:")
 
 
@@ -31,40 +32,47 @@ class Script:
 
     def __init__(self, stream: Input) -> None:
         self._input = stream
-        self._batch: Iterator[list[bytes]] = iter([])
+        self._waiting: Iterator[bytes] = iter([])  # keys of the latest batch that iteration has not reached
         self._lines_read = 0
 
-    def __iter__(self) -> Iterator[list[bytes]]:
+    def __iter__(self) -> Iterator[Line]:
         return itertools.chain.from_iterable(self.batches())
 
     def ready(self) -> bool:
-        return operator.length_hint(self._batch) > 0 or self._input.ready()
+        return operator.length_hint(self._waiting) > 0 or self._input.ready()
 
     def share_read(self) -> float | None:
         share = self._input.share_read()
-        return share and share * (1 - operator.length_hint(self._batch) / max(1, self._lines_read))
+        return share and share * (1 - operator.length_hint(self._waiting) / max(1, self._lines_read))
 
-    def batches(self) -> Iterator[Iterator[list[bytes]]]:
+    def batches(self) -> Iterator[Iterator[Line]]:
         """Yield as many lines at a time as have arrived."""
         self._input.skip_byte_order_mark(warn=True)
         if _ARCHIVE_START.match(self._input.data, self._input.at):
             raise self._input.error("this is an archive, not a script: read it with 'ark:'")
-        for lines in self._input.line_batches():
-            fields = [line.rstrip().split(None, 1) for line in lines]
-            if min(map(len, fields)) < 2:
-                fields = self._without_blanks(fields, self._lines_read)
-            self._lines_read += len(lines)
-            self._batch = iter(fields)
-            yield self._batch
+        for text in self._input.text_batches():
+            fields = self._split(text)
+            self._waiting = iter(fields[::2])
+            yield zip(self._waiting, fields[1::2], strict=True)
 
-    def _without_blanks(self, lines: list[list[bytes]], lines_before: int) -> list[list[bytes]]:
-        for number, fields in enumerate(lines, lines_before + 1):
+    def _split(self, text: bytes) -> list[bytes]:
+        """Return keys and places in turn. Lines as Kaldi writes them need not be looked at one by one."""
+        words, blanks = text.split(), text.translate(None, _NOT_BLANK)
+        if len(words) == len(blanks) == 2 * blanks.count(b" \n"):
+            self._lines_read += len(words) // 2
+            return words
+        lines = [line.rstrip().split(None, 1) for line in text.splitlines()]
+        if min(map(len, lines)) < 2:
+            self._report_short(lines)
+        self._lines_read += len(lines)
+        return [*itertools.chain.from_iterable(lines)]
+
+    def _report_short(self, lines: list[list[bytes]]) -> None:
+        first = self._lines_read + 1
+        for number, fields in enumerate(lines, first):
             if len(fields) == 1:
                 raise self._input.error(f"line {number} has the key {excerpt(fields[0])} but no file name")
-        log.warning(
-            "%s: skipping blank lines, from line %d", self._input.name, lines_before + 1 + lines.index([])
-        )
-        return [fields for fields in lines if fields]
+        log.warning("%s: skipping blank lines, from line %d", self._input.name, first + lines.index([]))
 
 
 class Loader:

@@ -61,7 +61,7 @@ def read_lines(rxfilename: str) -> list[tuple[int, str]]:
     with open_input(rxfilename, MAX_TYPED_BYTES) as stream:
         stream.skip_byte_order_mark()
         size = 0
-        for batch in stream.line_batches():
+        for batch in map(bytes.splitlines, stream.text_batches()):
             if (size := size + len(batch) + sum(map(len, batch))) > MAX_TYPED_BYTES:
                 raise stream.error(f"the text is longer than the limit of {MAX_TYPED_BYTES >> 20} MiB")
             lines += batch

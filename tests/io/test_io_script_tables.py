@@ -4,9 +4,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 from table_samples import FEATS, SAMPLES, SMALL, read, saved, write
 
 from kaldi_dbn.errors import KaldiError
+from kaldi_dbn.io.scripts import Script
+from kaldi_dbn.io.streams import open_input
 from kaldi_dbn.io.tables import MATRIX, TableLookup, TableReader
 
 pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.usefixtures("scratch_folder")]
@@ -79,3 +83,23 @@ def test_an_archive_is_no_script():
 def test_a_script_line_needs_a_file_name():
     with pytest.raises(KaldiError, match="line 2 has the key 'b' but no file name"):
         read(saved(b"a x\nb\n", "scp"))
+    with (
+        open_input("yes 'a x' | head -n 50000; echo b |") as stream,
+        pytest.raises(KaldiError, match="50001"),
+    ):
+        list(Script(stream))
+
+
+@given(st.lists(st.sampled_from([b"a b\n", b"c", b"\xa0", b" ", b"\t", b"\n", b"\r\n"])).map(b"".join))
+@example(b"a b c\nd\n")
+@example(b"a \nb c\n")
+@example(b"a \nb")
+def test_a_script_is_split_as_if_line_by_line(text):
+    Path("scp").write_bytes(text)
+    lines = [tuple(line.strip().split(None, 1)) for line in text.splitlines() if line.strip()]
+    with open_input("scp") as stream:
+        if all(len(line) == 2 for line in lines):
+            assert list(Script(stream)) == lines
+        else:
+            with pytest.raises(KaldiError, match="but no file name"):
+                list(Script(stream))
