@@ -97,6 +97,6 @@ def _tabulate(percentiles: Floats, codes: Bytes, column: NDArray[np.intp]) -> Fl
     table: NDArray[np.float64] = (width.repeat(_CODES_PER_SEGMENT, axis=1) * _STEP).astype(np.float64)
     table *= _STEP_SIZE
     table += low.astype(np.float64).repeat(_CODES_PER_SEGMENT, axis=1)
-    places = codes.astype(np.intp, order="C")
-    places += 256 * column
+    places = (256 * column).repeat(codes.shape[1], axis=1)
+    places.view(np.uint8)[..., :: places.itemsize] = codes  # the low bytes, which is faster than adding
     return table.astype(np.float32).take(places, mode="wrap")  # the fastest mode; none wraps
