@@ -15,22 +15,19 @@ class FileInput(Input):
     def __init__(self, name: str, file: BinaryIO) -> None:
         super().__init__(name)
         self._file = file
-        self._origin = 0  # where `data` starts in the file
+        self.origin = 0  # where `data` starts in the file
         self._block = _FIRST_BLOCK
 
     def seek(self, offset: int) -> None:
-        at = offset - self._origin
-        if 0 <= at < len(self.data):
-            self.at = at
-            return
-        if not 0 <= at - len(self.data) < _FIRST_BLOCK:  # Skipping a key is no jump.
+        """Start a new buffer at the offset. To reach one that `data` holds, setting `at` is enough."""
+        if not 0 <= offset - self.origin - len(self.data) < _FIRST_BLOCK:  # Skipping a key is no jump.
             self._block = _FIRST_BLOCK
-        self.data, self.at, self._origin = b"", 0, offset
+        self.data, self.at, self.origin = b"", 0, offset
         if not self.fill(1) and offset:
             raise self.error(f"the offset {offset} is past the end of the file")
 
     def tell(self) -> int:
-        return self._origin + self.at
+        return self.origin + self.at
 
     def share_read(self) -> float:
         return min(1, self.tell() / max(1, self._size()))
@@ -41,16 +38,16 @@ class FileInput(Input):
             return super().read_into(size, allocate)
         self._check_claim(size)
         array = allocate()
-        self.data, self.at, self._origin = b"", 0, self.tell()
+        self.data, self.at, self.origin = b"", 0, self.tell()
         rest = array.ravel().view("u1").data
         while rest:
             try:
-                count = os.preadv(self._file.fileno(), [rest], self._origin)
+                count = os.preadv(self._file.fileno(), [rest], self.origin)
             except OSError as error:
                 raise self._unreadable(error) from None
             if not count:
                 raise self.cut_short(len(rest), 0)
-            rest, self._origin = rest[count:], self._origin + count
+            rest, self.origin = rest[count:], self.origin + count
         return array
 
     def _size(self) -> int:
@@ -65,10 +62,10 @@ class FileInput(Input):
         # Reading the unread bytes again is cheaper than joining them to the new ones.
         block = max(size, self._block, 2 * (len(self.data) - self.at))
         self._block = min(2 * block, _LARGEST_BLOCK)
-        self._origin += self.at
+        self.origin += self.at
         self.data, self.at = b"", 0
         while (held := len(self.data)) < size:
-            more = os.pread(self._file.fileno(), block - held, self._origin + held)
+            more = os.pread(self._file.fileno(), block - held, self.origin + held)
             if not more:
                 break
             self.data += more

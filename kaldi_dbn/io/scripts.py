@@ -85,38 +85,42 @@ class Loader:
 
     def load(
         self, lines: Iterable[Line], fail: Callable[[bytes, str], None]
-    ) -> Iterator[tuple[list[Line], list[Any]]]:
-        """Yield lines with their pieces, a bounded batch at a time. `fail` may excuse a line."""
-        loaded, pieces, size = list[Line](), list[Any](), 0
-        for line in lines:
-            path, _, offset = line[1].rpartition(b":")
+    ) -> Iterator[tuple[list[bytes], list[bytes], list[Any]]]:
+        """Yield keys, places and pieces, a bounded batch at a time. `fail` may excuse a line."""
+        keys, places, pieces, size = list[bytes](), list[bytes](), list[Any](), 0
+        for key, place in lines:
+            path, _, offset = place.rpartition(b":")
             try:
                 if path and offset.isdigit() and len(offset) < 19:
                     archive = self._archives.get(path) or self._open(path)
-                    archive.seek(start := int(offset))
+                    start = int(offset)  # With short utterances, every call made here shows.
+                    archive.at = start - archive.origin
+                    if not 0 <= archive.at < len(archive.data):
+                        archive.seek(start)
                     pieces.append(self._cut(archive))
-                    size += archive.tell() - start
-                elif found := _PLACE_AND_RANGES.fullmatch(line[1]):
+                    size += archive.origin + archive.at - start
+                elif found := _PLACE_AND_RANGES.fullmatch(place):
                     pieces.append(self._load_part(*found.groups()))
                     size += pieces[-1].nbytes
                 else:
-                    with open_input(os.fsdecode(line[1])) as stream:
+                    with open_input(os.fsdecode(place)) as stream:
                         piece = self._cut(stream)
                     pieces.append(piece)
                     size += _BATCH_BYTES
             except KaldiError as error:
-                fail(line[0], str(error))
+                fail(key, str(error))
                 continue
-            loaded.append(line)
+            keys.append(key)
+            places.append(place)
             if size >= _BATCH_BYTES:
-                yield loaded, pieces
-                loaded, pieces, size = [], [], 0
-        if loaded:
-            yield loaded, pieces
+                yield keys, places, pieces
+                keys, places, pieces, size = [], [], [], 0
+        if keys:
+            yield keys, places, pieces
 
     def _load_part(self, place: bytes, ranges: bytes) -> Any:
         if self._whole is None or self._whole[0] != place:
-            ((_, pieces),) = self.load([(b"", place)], _fail)
+            ((_, _, pieces),) = self.load([(b"", place)], _fail)
             self._whole = place, expand(pieces)[0]
         return _select(self._whole[1], ranges, os.fsdecode(place))
 

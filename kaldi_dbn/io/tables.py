@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain, starmap
 from typing import Any, Generic, TypeVar
 
@@ -57,12 +58,11 @@ class _Table(Closing, Generic[T]):
             self._count_skipped(str(error), "the rest of the archive")
 
     def _load(self, lines: Iterable[Line]) -> Iterator[Entries[T]]:
-        def fail(index: int, error: KaldiError) -> None:
-            key, place = loaded[index]
-            self._skip_or_fail(key, f"{decode(place)}: {error}")
+        def fail(places: list[bytes], index: int, error: KaldiError) -> None:
+            self._skip_or_fail(keys[index], f"{decode(places[index])}: {error}")
 
-        for loaded, pieces in self._loader.load(lines, self._skip_or_fail):
-            yield from self._finish([line[0] for line in loaded], pieces, fail)
+        for keys, places, pieces in self._loader.load(lines, self._skip_or_fail):
+            yield from self._finish(keys, pieces, partial(fail, places))
 
     def _finish(
         self, keys: list[bytes], pieces: list[Any], fail: Callable[[int, KaldiError], None]

@@ -11,7 +11,7 @@ from table_samples import FEATS, SAMPLES, SMALL, read, saved, write
 from kaldi_dbn.errors import KaldiError
 from kaldi_dbn.io.scripts import Script
 from kaldi_dbn.io.streams import open_input
-from kaldi_dbn.io.tables import MATRIX, TableLookup, TableReader
+from kaldi_dbn.io.tables import MATRIX, POSTERIOR, TableLookup, TableReader
 
 pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.usefixtures("scratch_folder")]
 
@@ -103,3 +103,9 @@ def test_a_script_is_split_as_if_line_by_line(text):
         else:
             with pytest.raises(KaldiError, match="but no file name"):
                 list(Script(stream))
+
+
+def test_a_fault_found_in_a_batch_names_its_own_place():
+    Path("ark").write_text("a [ 1 1 ]\nb [ 1 x ]\nc [ 2 1 ]\n")
+    with pytest.raises(KaldiError, match=r"ark:12: .*key 'b'"):
+        read(saved(b"a ark:2\nb ark:12\nc ark:22\n", "scp"), POSTERIOR)
