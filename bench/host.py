@@ -127,10 +127,11 @@ def report_table(shop: Workshop, name: str, features: str, posteriors: str = "")
     else:
         reading = [str(shop.kaldi / "feat-to-len"), features]
         tool = "nnet-forward", tiny, features, "ark:/dev/null"
+    table = posteriors or features
     with chdir(shop.folder):
-        ours = min(seconds_to_read(posteriors or features, bool(posteriors)) for _ in range(3))
-    archive = (posteriors or features).partition(":")[2].replace(".scp", ".ark")
-    theirs, floor = fastest(shop, reading, ["cp", archive, "/dev/null"])
+        turns = [(shop.run(reading).seconds, seconds_to_read(table, bool(posteriors))) for _ in range(5)]
+    theirs, ours = np.min(turns, axis=0)
+    (floor,) = fastest(shop, ["cp", table.partition(":")[2].replace(".scp", ".ark"), "/dev/null"])
     print_row(name, *compared(theirs, ours, 3), f"{floor:.3f}", *compared(*on_both(shop, *tool, runs=2)))
 
 
