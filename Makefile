@@ -30,7 +30,7 @@ docs: .venv/with-dev
 	$(VENV)/python docs/make_chart.py
 
 $(VENV)/pip:
-	$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=...")'
+	$(PYTHON) -c 'import sys; sys.version_info >= (3, 14) or sys.exit("Python 3.14 or later is needed: make PYTHON=...")'
 	$(PYTHON) -m venv .venv
 
 # .venv/with-X records that the extra X is installed. The compat mode adds no import hook to every start-up.

@@ -8,7 +8,7 @@ from workloads import Workshop, benchmark, hidden_layers, layer
 
 WIDTH, CLASSES, COPIES = 1024, 183, 6
 SMALL = "<ParamStddev> 0.02"
-Builder = Callable[[Workshop], str]
+type Builder = Callable[[Workshop], str]
 
 
 def line(marker: str, inputs: int, outputs: int, options: str = "") -> str:

@@ -18,7 +18,7 @@ from workloads import OURS, print_heading, print_row
 DELAY = "<Splice> <InputDim> 40 <OutputDim> 40 <BuildVector> 5 </BuildVector>"
 TRANSFORM = "--feature-transform=delay"
 # Multiples of the rate, and the passes at each. Being fixed, they are the same on both sides.
-Passes = list[tuple[float, int]]
+type Passes = list[tuple[float, int]]
 DENSE_PASSES = [(1, 4), (1 / 3, 1), (1 / 10, 1), (1 / 30, 1)]
 PRUNED_PASSES = {
     0.75: [(2, 1)],

@@ -26,7 +26,7 @@ MOST_EPOCHS = 13  # on speech the schedule usually stops near there; these few v
 FINE_TUNING = "2-dnn", "4-dnn"
 OWN_STEPS = {"0-data": "Features and labels", "3-realign": "Realignment", "5-decode": "Decoding and plots"}
 
-Events = dict[str, float]  # when each line of progress was printed
+type Events = dict[str, float]  # when each line of progress was printed
 
 
 def link_corpus(folder: Path, scale: float) -> None:

@@ -11,7 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 from itertools import pairwise
 from typing import Any
 
-Step = Callable[[], None]
+type Step = Callable[[], None]
 REPLAYS = 200
 
 

@@ -23,7 +23,7 @@ from kaldi_dbn.weights.store import WeightStore
 
 __all__ = ["Forward", "KaldiError", "Model"]
 
-FileName = str | os.PathLike[str]
+type FileName = str | os.PathLike[str]
 
 
 class Model:

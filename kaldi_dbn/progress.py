@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-Share = Callable[[], float | None]
+type Share = Callable[[], float | None]
 
 
 class Progress:

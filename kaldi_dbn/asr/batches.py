@@ -1,23 +1,21 @@
 """Log-likelihoods of many utterances side by side, so that one array operation advances all by a frame."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import batched
 
 import numpy as np
 
 from kaldi_dbn.asr.matrices import Matrix
 
-Loglikes = Iterable[tuple[str, Matrix]]
+type Loglikes = Iterable[tuple[str, Matrix]]
 
 _SORTED_TOGETHER = 512
 
 
 def batches_by_length(loglikes: Loglikes, size: int) -> Iterator[dict[str, Matrix]]:
     """Group utterances of similar length, which wastes little work on padding."""
-    remaining = iter(loglikes)
-    while window := sorted(islice(remaining, _SORTED_TOGETHER), key=lambda entry: len(entry[1])):
-        for start in range(0, len(window), size):
-            yield dict(window[start : start + size])
+    for window in batched(loglikes, _SORTED_TOGETHER):
+        yield from map(dict, batched(sorted(window, key=lambda entry: len(entry[1])), size))
 
 
 def side_by_side(matrices: list[Matrix]) -> Matrix:

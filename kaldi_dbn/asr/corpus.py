@@ -31,7 +31,7 @@ class Utterance:
     labels: Path
 
 
-Speakers = dict[str, list[Utterance]]
+type Speakers = dict[str, list[Utterance]]
 
 
 def find_sets(root: Path) -> dict[str, Speakers]:

@@ -10,7 +10,7 @@ from kaldi_dbn.io.objects import ObjectWriter
 from kaldi_dbn.io.streams import open_output
 from kaldi_dbn.io.tables import MATRIX, TableReader
 
-Matrix = NDArray[np.float32]
+type Matrix = NDArray[np.float32]
 
 
 def read_matrices(rspecifier: str, columns: int | None = None) -> Iterator[tuple[str, Matrix]]:

@@ -14,7 +14,7 @@ PHONE_IDS = {phone: number for number, phone in enumerate(PHONES)}
 STATES_PER_PHONE = 3
 NUM_STATES = STATES_PER_PHONE * len(PHONES)
 
-Transcripts = dict[str, list[int]]
+type Transcripts = dict[str, list[int]]
 
 _FOLDED_INTO = {
     "aa": "ao",

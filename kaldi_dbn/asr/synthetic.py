@@ -27,7 +27,7 @@ _HIGHEST_SOUND = [np.log(900), np.log(2500), np.log(6500), 1, 1]
 _TOKEN_SCATTER = 0.07
 _RESONANCE_WIDTH = 0.1
 
-Floats = NDArray[np.float64]
+type Floats = NDArray[np.float64]
 
 
 def write_corpus(root: Path, fewest_phones: int = 15) -> None:

@@ -8,7 +8,7 @@ from kaldi_dbn.io.hard_posteriors import write_hard_posteriors
 from kaldi_dbn.io.objects import ObjectWriter
 from kaldi_dbn.io.streams import open_output
 
-States = NDArray[np.int32]
+type States = NDArray[np.int32]
 
 
 def write_targets(stem: str, alignments: dict[str, States]) -> None:

@@ -4,16 +4,12 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
 # The Python between the array operations runs one thread at a time, which limits what more could gain.
 MAX_THREADS = 8
 
 
-def map_in_threads(function: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+def map_in_threads[Job, Result](function: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
     """Yield results in order. Unlike `Executor.map`, take only a few jobs ahead, so that input streams."""
     threads = min(len(os.sched_getaffinity(0)), MAX_THREADS)
     pending: deque[Future[Result]] = deque()

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 BF16: np.dtype[Any] = np.dtype(np.uint16)
 FP32: np.dtype[Any] = np.dtype(np.float32)
 
-Floats = NDArray[np.float32]
-Halves = NDArray[np.uint16]
+type Floats = NDArray[np.float32]
+type Halves = NDArray[np.uint16]
 
 
 def widen(halves: Halves) -> Floats:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Bits = NDArray[np.uint32]
+type Bits = NDArray[np.uint32]
 
 GOLDEN = 0x9E3779B9
 MASK = 0xFFFFFFFF

@@ -1,11 +1,11 @@
 """What operations take besides plain arrays. The kernels have structs with the same fields, in order."""
 
 from enum import IntEnum
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 # A two-dimensional buffer of one back end. Other layers only read `shape` and `dtype`, take `.T`, and
 # slice it. A vector is one row.
-Array: TypeAlias = Any
+type Array = Any
 
 
 class Activation(IntEnum):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -24,8 +24,8 @@ from kaldi_dbn.backend.operands import (
 )
 from kaldi_dbn.backend.recurrence import Lstm, LstmErrors, Rnn, RnnErrors, Streams
 
-Stream: TypeAlias = Any
-Event: TypeAlias = Any
+type Stream = Any
+type Event = Any
 
 
 class Device(Protocol):

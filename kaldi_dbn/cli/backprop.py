@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kaldi_dbn.cli.device import Command, DeviceChoice, device_options
-from kaldi_dbn.cli.tool import binary_option, option
+from kaldi_dbn.cli.device import DeviceChoice, device_options
+from kaldi_dbn.cli.tool import Command, Declaration, binary_option, option
 from kaldi_dbn.cli.training import (
     RANDOMIZER_SEED,
     RANDOMIZER_SIZE,
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 def backprop_parameters(command: Command) -> Command:
     """Declare the parameters of `run_epoch` that have no default, other than `max_frames`."""
-    declarations: list[Callable[[Command], Command]] = [
+    declarations: list[Declaration] = [
         device_options(use_gpu="yes"),
         option("--learn-rate", 0.008, "Step size, for gradients that are sums over a minibatch."),
         option("--momentum", 0.0, "Share of the last gradient that is added to the next."),

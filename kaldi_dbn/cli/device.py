@@ -1,18 +1,15 @@
 """The options that say where and how a network is computed, shared by the tools that run one."""
 
-from collections.abc import Callable
 from functools import wraps
 from typing import TYPE_CHECKING, Any
 
 from kaldi_dbn.backend.choose import USE_GPU_CHOICES, start_backend
-from kaldi_dbn.cli.tool import Function, option
+from kaldi_dbn.cli.tool import Command, Declaration, option
 from kaldi_dbn.errors import KaldiError
 from kaldi_dbn.weights.placement import MOST_STREAMS, Slicing, parse_memory
 
 if TYPE_CHECKING:
     from kaldi_dbn.weights.store import WeightStore
-
-Command = Callable[..., None]
 
 
 class DeviceChoice:
@@ -34,11 +31,11 @@ class DeviceChoice:
         return WeightStore(ops, operand, seed, self._slicing, keeps_zeros)
 
 
-def use_gpu_option(default: str) -> Callable[[Function], Function]:
+def use_gpu_option(default: str) -> Declaration:
     return option("--use-gpu", default, "Whether to compute on a GPU.", choices=USE_GPU_CHOICES)
 
 
-def device_options(use_gpu: str) -> Callable[[Command], Command]:
+def device_options(use_gpu: str) -> Declaration:
     """Declare the options, and pass them to the command as one `DeviceChoice` named `device`."""
 
     def declare(command: Command) -> Command:

@@ -3,7 +3,7 @@
 import time
 from typing import TYPE_CHECKING
 
-from kaldi_dbn.cli.tool import Function, option
+from kaldi_dbn.cli.tool import Command, option
 from kaldi_dbn.io.specifiers import TableSource
 from kaldi_dbn.log import log
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 READ_AHEAD = 16 << 20  # decoding jobs run side by side, and each needs little more than a batch
 
 
-def output_options(command: Function) -> Function:
+def output_options(command: Command) -> Command:
     """Declare the fields of `OutputOptions`, which turn outputs into what a decoder reads."""
     for declare in (
         option("--prior-floor", 1e-10, "Classes with a lower prior get a likelihood of zero."),

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
@@ -11,8 +11,9 @@ from kaldi_dbn.cli.log_format import set_verbosity
 from kaldi_dbn.errors import KaldiError
 from kaldi_dbn.io.literals import parse_integer, parse_real
 
-Value = bool | int | float | str
-Function = TypeVar("Function", bound=Callable[..., Any])
+type Value = bool | int | float | str
+type Command = Callable[..., None]
+type Declaration = Callable[[Command], Command]  # adds parameters to a command
 
 BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 MAX_CONFIG_LENGTH = 1 << 20
@@ -162,13 +163,13 @@ def option(
     minimum: float | None = None,
     choices: Sequence[str] = (),
     alias: str = "",
-) -> Callable[[Function], Function]:
+) -> Declaration:
     """Declare `--name=value`, of the type of `default`."""
     names = [name, alias] if alias else [name]
     return click.option(*names, cls=KaldiOption, default=default, help=text, minimum=minimum, choices=choices)
 
 
-def binary_option(default: bool) -> Callable[[Function], Function]:
+def binary_option(default: bool) -> Declaration:
     return option("--binary", default, "Write the model in binary form, not as text.")
 
 

@@ -1,9 +1,8 @@
 """The options and log lines that the trainers share."""
 
 import time
-from collections.abc import Callable
 
-from kaldi_dbn.cli.tool import Function, option
+from kaldi_dbn.cli.tool import Command, Declaration, option
 from kaldi_dbn.log import log
 
 RANDOMIZER_SEED, RANDOMIZER_SIZE = 777, 32768
@@ -18,12 +17,12 @@ ignored_randomize_option = option(
 loss_report_option = option("--loss-report-frames", 1_800_000, "Frames between progress reports; 0 for none.")
 
 
-def max_frames_option(default: int) -> Callable[[Function], Function]:
+def max_frames_option(default: int) -> Declaration:
     return option("--max-frames", default, "Longer utterances are skipped.")
 
 
-def shuffle_options(minibatch_size: int, max_frames: int) -> Callable[[Function], Function]:
-    def declare(command: Function) -> Function:
+def shuffle_options(minibatch_size: int, max_frames: int) -> Declaration:
+    def declare(command: Command) -> Command:
         for declaration in (
             max_frames_option(max_frames),
             option("--randomizer-seed", RANDOMIZER_SEED, "Seed of the frame order and of all sampling."),

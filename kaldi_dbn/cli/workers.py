@@ -8,9 +8,8 @@ from typing import Any
 
 import click
 
-from kaldi_dbn.cli.device import Command
 from kaldi_dbn.cli.program import CLOSED_PIPE, FAILURE
-from kaldi_dbn.cli.tool import KaldiOption, option
+from kaldi_dbn.cli.tool import Command, KaldiOption, option
 from kaldi_dbn.errors import KaldiError, require_extra
 from kaldi_dbn.log import log
 

@@ -13,7 +13,7 @@ from kaldi_dbn.data.utterances import Tally, Utterance
 from kaldi_dbn.errors import KaldiError
 from kaldi_dbn.log import log
 
-Shuffle = Callable[[int], NDArray[Any]]  # gives an order for that many frames
+type Shuffle = Callable[[int], NDArray[Any]]  # gives an order for that many frames
 
 
 class Fill(NamedTuple):

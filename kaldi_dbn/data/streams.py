@@ -23,7 +23,7 @@ FILL_FRAMES = 32768
 MOST_ROWS = 1 << 20
 SORTED_BYTES = 3 << 30
 
-Rows = tuple[Integers, NDArray[np.bool_]]
+type Rows = tuple[Integers, NDArray[np.bool_]]
 
 
 class Piece(NamedTuple):
@@ -161,7 +161,7 @@ class UtteranceGroups(ShuffleBuffer):
                 frames = np.array([utterance.frames for utterance in group], np.int32)
                 piece = Piece(top + frames.cumsum(dtype=np.int32) - frames, frames, np.zeros_like(frames))
                 chosen += group
-                rows.append(piece.rows(frames.max()))
+                rows.append(piece.rows(int(frames.max())))
                 tables.append(piece.table())
                 top += int(frames.sum())
             yield interleaved(chosen, rows, tables)

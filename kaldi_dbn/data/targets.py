@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Integers = NDArray[np.int32]
-Floats = NDArray[np.float32]
+type Integers = NDArray[np.int32]
+type Floats = NDArray[np.float32]
 
 
 class FrameTargets(NamedTuple):

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import compress, repeat
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,7 @@ from kaldi_dbn.io.tables import MATRIX, TableLookup, TableReader
 from kaldi_dbn.log import log, verbosity
 from kaldi_dbn.progress import progress
 
-Features = tuple[list[str], list[Floats]]  # keys, and their matrices
-Weight = TypeVar("Weight", Floats, float)
+type Features = tuple[list[str], list[Floats]]  # keys, and their matrices
 
 MISSING_TARGETS = "missing targets"
 ALARMING_SHARE = 0.1
@@ -155,7 +154,9 @@ class Labels:
         return Utterance(features, targets.take(kept), kept) if len(kept) else None
 
 
-def _weights(table: TableLookup[Weight] | None, keys: list[str]) -> Sequence[Weight | None]:
+def _weights[Weight: (Floats, float)](
+    table: TableLookup[Weight] | None, keys: list[str]
+) -> Sequence[Weight | None]:
     if not table:
         return []
     weights = table.get_all(keys)

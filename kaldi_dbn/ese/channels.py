@@ -18,7 +18,7 @@ from kaldi_dbn.ese.program import Block
 from kaldi_dbn.nnet.components.transforms import Splice
 from kaldi_dbn.nnet.inference import OutputOptions
 
-Name = str | os.PathLike[str]
+type Name = str | os.PathLike[str]
 
 
 class _Stream(NamedTuple):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 from kaldi_dbn.backend.bf16 import Floats
 from kaldi_dbn.errors import KaldiError
 
-Shorts = NDArray[np.int16]
-Ints = NDArray[np.int32]
-Longs = NDArray[np.int64]
-Wide = TypeVar("Wide", int, Longs)
+type Shorts = NDArray[np.int16]
+type Ints = NDArray[np.int32]
+type Longs = NDArray[np.int64]
 
 LARGEST_WEIGHT = 2**11 - 1
 LARGEST_VALUE = 2**15 - 1
@@ -59,7 +58,7 @@ def quantise(reals: Floats, fraction: int) -> Shorts:
     return integers
 
 
-def rescale(values: Wide, dropped_bits: int) -> Wide:
+def rescale[Wide: (int, Longs)](values: Wide, dropped_bits: int) -> Wide:
     """Round to the nearest integer, ties upwards. A negative count appends bits."""
     up, down = max(-dropped_bits, 0), max(dropped_bits, 0)
     return ((values << up) + (1 << down >> 1)) >> down

@@ -55,7 +55,7 @@ class Tanh(Activation):
         return tanh_table()
 
 
-Layer = Affine | Lstm | Activation
+type Layer = Affine | Lstm | Activation
 
 
 @dataclass(frozen=True, eq=False)

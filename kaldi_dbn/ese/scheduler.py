@@ -32,7 +32,7 @@ class Utterance:
         return self.sent == len(self.inputs)
 
 
-Piece = tuple[Utterance, range]
+type Piece = tuple[Utterance, range]
 
 
 class Scheduler:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from onnx import helper, numpy_helper
 
 Value = str  # a tensor's name
-Shape = Sequence[int | str]
+type Shape = Sequence[int | str]
 
 
 class Graph:

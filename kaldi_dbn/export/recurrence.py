@@ -9,7 +9,7 @@ from kaldi_dbn.nnet.components.lstm import ProjectedCells
 from kaldi_dbn.nnet.components.recurrent import RecurrentComponent
 from kaldi_dbn.nnet.fields import Floats
 
-Step = Callable[..., list[Value]]  # from a graph, the states and a frame to the next states
+type Step = Callable[..., list[Value]]  # from a graph, the states and a frame to the next states
 
 
 def rnn(component: RecurrentComponent, graph: Graph, x: Value) -> Value:

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from kaldi_dbn.io.inputs import Input
 
-Floats = NDArray[np.float32]
-Bytes = NDArray[np.uint8]
-Form = tuple[bytes, int, int]  # token, rows, columns
-Compressed = tuple[Form, bytes]  # the bytes start with the header
+type Floats = NDArray[np.float32]
+type Bytes = NDArray[np.uint8]
+type Form = tuple[bytes, int, int]  # token, rows, columns
+type Compressed = tuple[Form, bytes]  # the bytes start with the header
 
 TOKENS = {b"CM": (1, 8), b"CM2": (2, 0), b"CM3": (1, 0)}  # bytes for each value, and for each column
 _HEADER_BYTES = 16

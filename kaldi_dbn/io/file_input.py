@@ -2,9 +2,12 @@
 
 import os
 from collections.abc import Callable
-from typing import BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
-from kaldi_dbn.io.inputs import Array, Input
+from kaldi_dbn.io.inputs import Input
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 _FIRST_BLOCK, _LARGEST_BLOCK = 4 << 10, 256 << 10
 
@@ -32,7 +35,7 @@ class FileInput(Input):
     def share_read(self) -> float:
         return min(1, self.tell() / max(1, self._size()))
 
-    def read_into(self, size: int, allocate: Callable[[], Array]) -> Array:
+    def read_into[Array: NDArray[Any]](self, size: int, allocate: Callable[[], Array]) -> Array:
         """A large array skips the buffer, whose fresh pages would cost more than the reading."""
         if size <= _LARGEST_BLOCK:
             return super().read_into(size, allocate)

@@ -4,7 +4,7 @@ import codecs
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 from kaldi_dbn.errors import KaldiError
 from kaldi_dbn.log import log
@@ -12,8 +12,7 @@ from kaldi_dbn.log import log
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-Array = TypeVar("Array", bound="NDArray[Any]")
-Blame = Callable[[str], KaldiError]  # makes the error for a cause, as `Input.error` does
+type Blame = Callable[[str], KaldiError]  # makes the error for a cause, as `Input.error` does
 
 MAX_OBJECT_BYTES = 8 << 30
 MAX_LINE_BYTES = 64 << 20
@@ -119,7 +118,7 @@ class Input(Closing):
         start = self.claim(size)
         return self.data[start : self.at]
 
-    def read_into(self, size: int, allocate: Callable[[], Array]) -> Array:
+    def read_into[Array: NDArray[Any]](self, size: int, allocate: Callable[[], Array]) -> Array:
         """Fill a new array of `size` bytes, which is allocated only once they are known to exist."""
         start = self.claim(size)
         array = allocate()

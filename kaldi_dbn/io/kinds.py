@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +11,6 @@ from numpy.typing import NDArray
 from kaldi_dbn.io import compressed, posterior, text
 from kaldi_dbn.io.inputs import Input, excerpt
 from kaldi_dbn.io.objects import BINARY_HEADER, CELL, ObjectReader
-
-T = TypeVar("T")
 
 _FLOAT = np.dtype(np.float32)
 _HEADER_BYTES, _MOST_LAYOUTS = 15, 1 << 15
@@ -22,7 +20,7 @@ _COMPRESSED_OPENING = re.compile(BINARY_HEADER + b"(%s) " % b"|".join(compressed
 
 
 @dataclass(frozen=True)
-class Kind(Generic[T]):
+class Kind[T]:
     """Reads values in two steps, since a NumPy call takes as long to start as a short entry should in all.
 
     `cut` consumes one value, with as little work as finds its end. `finish` makes the values of many such

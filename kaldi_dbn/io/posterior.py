@@ -129,7 +129,7 @@ def _parse_cells(
         values = ones(len(ids), _FLOAT) if (values == 1).all() else values.copy()
         return frames.tolist(), ones(len(ids), _INT32), ids, values
     words = words.copy()
-    edges = _frame_edges(words, frames.sum())
+    edges = _frame_edges(words, int(frames.sum()))
     if len(edges) <= frames.sum() or (edges[frames.cumsum()] != sizes.cumsum()).any():
         raise KaldiError(ALIGNMENTS if (sizes == frames).all() else _DAMAGED)
     in_pair = np.ones(len(words), bool)

@@ -16,7 +16,7 @@ from kaldi_dbn.io.inputs import Input, excerpt
 from kaldi_dbn.io.streams import open_input, open_seekable
 from kaldi_dbn.log import log
 
-Line = tuple[bytes, bytes]  # a key and a place
+type Line = tuple[bytes, bytes]  # a key and a place
 
 _BATCH_BYTES = 256 << 10
 _MAX_OPEN_ARCHIVES = 64

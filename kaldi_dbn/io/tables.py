@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, starmap
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from kaldi_dbn.errors import KaldiError
 from kaldi_dbn.io.archives import cut_archive
@@ -17,13 +17,12 @@ from kaldi_dbn.log import log
 
 __all__ = ["INT_VECTOR", "MATRIX", "POSTERIOR", "SCALAR", "VECTOR", "Kind", "TableLookup", "TableReader"]
 
-T = TypeVar("T")
-Entries = tuple[list[bytes], list[T]]  # keys and values; never empty
+type Entries[T] = tuple[list[bytes], list[T]]  # keys and values; never empty
 
 _SAMPLE_KEYS = 3
 
 
-class _Table(Closing, Generic[T]):
+class _Table[T](Closing):
     """An archive or script, read in batches."""
 
     def __init__(self, source: TableSource | str, kind: Kind[T]) -> None:
@@ -88,7 +87,7 @@ class _Table(Closing, Generic[T]):
         log.warning("%s; skipping %s, as the flag 'p' allows", message, what)
 
 
-class TableReader(_Table[T]):
+class TableReader[T](_Table[T]):
     """Iterates a table's (key, value) pairs, once. It closes the source that it is given."""
 
     _waiting: Iterator[str] = iter(())  # keys of the latest batch that iteration has not reached
@@ -131,7 +130,7 @@ class TableReader(_Table[T]):
         return self._script.ready() if self._source.is_script else self._source.input.ready()
 
 
-class TableLookup(_Table[T]):
+class TableLookup[T](_Table[T]):
     """Finds values by key. It reads only as far as it must, and holds what may still be asked for."""
 
     def __init__(self, source: TableSource | str, kind: Kind[T]) -> None:

@@ -1,14 +1,12 @@
 """Parses the numbers of Kaldi's text format."""
 
 import re
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kaldi_dbn.io.inputs import Blame, Input, excerpt
-
-Real = TypeVar("Real", bound=np.floating[Any])
 
 _OPENING = re.compile(rb"\s*+(\[?)")
 _PLACE = re.compile(rb".{1,4096}:\d")
@@ -34,7 +32,7 @@ def read_bracketed_lines(stream: Input) -> tuple[bytes, bool]:
     return text.removesuffix(b"]"), text.endswith(b"]")
 
 
-def read_rows(stream: Input, dtype: type[Real], what: str) -> NDArray[Real]:
+def read_rows[Real: np.floating[Any]](stream: Input, dtype: type[Real], what: str) -> NDArray[Real]:
     """Read `[ ... ]` as a matrix. A line or a `;` ends a row."""
     open_bracket(stream, what)
     blocks: list[NDArray[Real]] = []
@@ -51,7 +49,9 @@ def read_rows(stream: Input, dtype: type[Real], what: str) -> NDArray[Real]:
     return np.concatenate(blocks) if blocks else np.zeros((0, 0), dtype)
 
 
-def _parse_rows(stream: Input, lines: list[bytes], dtype: type[Real]) -> NDArray[Real]:
+def _parse_rows[Real: np.floating[Any]](
+    stream: Input, lines: list[bytes], dtype: type[Real]
+) -> NDArray[Real]:
     try:
         return np.loadtxt(lines, dtype, comments=None, ndmin=2, encoding="ascii")
     except ValueError:

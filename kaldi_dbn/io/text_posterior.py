@@ -10,7 +10,7 @@ from kaldi_dbn.errors import KaldiError
 from kaldi_dbn.io import text
 from kaldi_dbn.io.inputs import excerpt
 
-Integers = NDArray[np.int32]
+type Integers = NDArray[np.int32]
 
 ALIGNMENTS = "expected posteriors, but this looks like an alignment: convert it with ali-to-post"
 _BLANK, _MARK, _DIGIT, _OTHER = range(4)

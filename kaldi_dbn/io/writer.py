@@ -20,7 +20,7 @@ from kaldi_dbn.io.scripts import Script
 from kaldi_dbn.io.specifiers import parse_wspecifier
 from kaldi_dbn.io.streams import is_output_path, open_input, open_output
 
-Write = Callable[[BinaryIO, NDArray[Any]], None]
+type Write = Callable[[BinaryIO, NDArray[Any]], None]
 
 _VALID_KEY = re.compile(rb"[^\x00-\x20]+")
 

@@ -1,15 +1,12 @@
 """The changes that nnet-copy and nnet-set-learnrate make to a network. Components count from 1."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 from kaldi_dbn.errors import KaldiError
 from kaldi_dbn.io.literals import parse_integer
 from kaldi_dbn.log import log
 from kaldi_dbn.nnet.components.activations import Dropout
 from kaldi_dbn.nnet.model import Nnet
-
-Item = TypeVar("Item")
 
 
 def nested_network(nnet: Nnet, address: str) -> Nnet:
@@ -46,7 +43,7 @@ def set_learn_rate_coefs(nnet: Nnet, numbers: str, of_weights: float, of_biases:
                 setattr(component, name, coef)
 
 
-def _numbered(items: Sequence[Item], text: str, what: str) -> Item:
+def _numbered[Item](items: Sequence[Item], text: str, what: str) -> Item:
     number = parse_integer(text)
     if not 1 <= number <= len(items):
         raise KaldiError(f"there is no {what} {number}, only 1 to {len(items)}")

@@ -12,7 +12,7 @@ from kaldi_dbn.io.literals import parse_integer, parse_real
 from kaldi_dbn.io.objects import ObjectReader, ObjectWriter
 from kaldi_dbn.nnet.moments import Moments
 
-Floats = NDArray[np.float32]
+type Floats = NDArray[np.float32]
 
 
 def expect(reader: ObjectReader, tag: str) -> None:

@@ -28,7 +28,7 @@ from kaldi_dbn.weights.store import WeightStore
 FLOORED_LOG_PRIOR = float(np.sqrt(np.finfo(np.float32).max))  # finite, so that a decoder's sums stay so
 CACHED_ITEMS = 1 << 16  # outputs are unpadded, checked and written in pieces of about this size
 
-Batch = list[tuple[str, Floats]]
+type Batch = list[tuple[str, Floats]]
 
 
 class Logarithm(Pointwise):

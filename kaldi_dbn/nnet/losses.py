@@ -15,7 +15,7 @@ from kaldi_dbn.progress import progress
 
 FRAMES_PER_HOUR = 360_000
 
-Starts = NDArray[Any] | None  # each minibatch's first frame, unless all have the same size
+type Starts = NDArray[Any] | None  # each minibatch's first frame, unless all have the same size
 
 
 class Loss(ABC):

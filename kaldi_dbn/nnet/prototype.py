@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 
@@ -12,8 +11,6 @@ from kaldi_dbn.nnet.fields import Floats
 from kaldi_dbn.nnet.glibc_random import GlibcRandom
 
 MAX_DIM = 1 << 24
-
-Value = TypeVar("Value")
 
 
 def check_dim(dim: int) -> int:
@@ -50,7 +47,7 @@ class Prototype:
         given = self._options.get(tag.lower())
         return given and given[1:]
 
-    def value(self, tag: str, parse: Callable[[str], Value], default: Value | None = None) -> Value:
+    def value[Value](self, tag: str, parse: Callable[[str], Value], default: Value | None = None) -> Value:
         """Return an option's only value. Without a default, the option is required."""
         words = self.words(tag)
         if words is None:

@@ -28,7 +28,7 @@ class Report(NamedTuple):
     progress: list[float]
 
 
-Series = dict[int, Report]  # by epoch, or by layer
+type Series = dict[int, Report]  # by epoch, or by layer
 
 
 @dataclass

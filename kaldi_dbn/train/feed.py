@@ -27,7 +27,7 @@ class Minibatch(NamedTuple):
     position: Tick  # counted within this fill
 
 
-Steps = Callable[[Sequence[Minibatch]], None]
+type Steps = Callable[[Sequence[Minibatch]], None]
 
 
 class Feed:

@@ -2,7 +2,6 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from component_cases import Case, line
 
@@ -12,6 +11,8 @@ from kaldi_dbn.export.components import translate
 from kaldi_dbn.nnet.component import Component
 from kaldi_dbn.nnet.markers import _classes
 from kaldi_dbn.nnet.model import read_nnet
+
+onnxruntime = pytest.importorskip("onnxruntime")
 
 PROMISED = 1e-3
 

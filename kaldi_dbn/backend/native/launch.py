@@ -14,7 +14,7 @@ from kaldi_dbn.backend.native.crew import crew
 from kaldi_dbn.backend.native.jobs import WORD, Factor, Form, Grid, Job, Layout, aligned, replace_leaves
 from kaldi_dbn.backend.native.target import Target, host, load
 
-Buffer = NDArray[Any]
+type Buffer = NDArray[Any]
 
 BLOCK_BYTES = 256 << 10  # of a right factor: half of a small second-level cache
 TASKS_PER_THREAD = 4  # so that the threads end at about the same time

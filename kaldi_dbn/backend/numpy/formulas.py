@@ -14,7 +14,7 @@ from kaldi_dbn.backend.noise import Bits, Seeds, gaussian, row_seeds, uniform
 from kaldi_dbn.backend.numpy.operands import Buffer, load, load_weights, store, store_weights
 from kaldi_dbn.backend.operands import Activation, Epilogue, Parameter, Rule
 
-Formula = Callable[..., None]
+type Formula = Callable[..., None]
 
 BF16_SIGN = 0x8000
 NEUTRAL = Rule(momentum=np.nan, step=1.0, l1_overstep=np.nan)  # NaN equals nothing

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import numba
 from numba.extending import intrinsic, register_jitable
@@ -14,13 +14,10 @@ from kaldi_dbn.backend.cache import cache_folder, checksum_of_sources
 from kaldi_dbn.backend.native.lanes import Lanes
 from kaldi_dbn.log import log
 
-Parameters = ParamSpec("Parameters")
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
 
 
-def compiled(function: Callable[Parameters, None]) -> Callable[Parameters, None]:
+def compiled[**Parameters](function: Callable[Parameters, None]) -> Callable[Parameters, None]:
     """Compile for the types of the first call. A cache that is damaged or read-only costs only time."""
     built: list[Any] = []
 
@@ -47,12 +44,12 @@ def _cache_for(function: Callable[..., None]) -> Path:
     return cache_folder() / "numba" / f"{checksum_of_sources(*folders):08x}"
 
 
-def helper(function: Function) -> Function:
+def helper[Function: Callable[..., Any]](function: Function) -> Function:
     """Let compiled loops call a function."""
     return register_jitable(**OPTIONS)(function)
 
 
-def inlined(function: Function) -> Function:
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """As `helper`, for one that a loop must absorb to become vector instructions. It may not allocate."""
     return register_jitable(forceinline=True, _nrt=False, **OPTIONS)(function)
 

@@ -9,7 +9,7 @@ from kaldi_dbn.backend import bf16
 from kaldi_dbn.backend.bf16 import BF16, FP32, Floats
 from kaldi_dbn.backend.operands import Parameter, Tick
 
-Buffer = NDArray[Any]
+type Buffer = NDArray[Any]
 
 
 def load(array: Buffer) -> Floats:

@@ -6,11 +6,8 @@ as soon as another process wants a core.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
-
-Part = TypeVar("Part")
 
 
 class Threads:
@@ -27,7 +24,7 @@ class Threads:
         finally:
             self._set_blas_threads(self.count)
 
-    def share(self, work: Callable[[Part], None], parts: Sequence[Part]) -> None:
+    def share[Part](self, work: Callable[[Part], None], parts: Sequence[Part]) -> None:
         """Call `work` on each part. The first stays with this thread."""
         from concurrent.futures import ThreadPoolExecutor
 

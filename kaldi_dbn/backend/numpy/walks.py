@@ -1,7 +1,7 @@
 """The operations that walk through time. Threads share the streams, and never wait for each other."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -10,8 +10,6 @@ from kaldi_dbn.backend.numpy import frames
 from kaldi_dbn.backend.numpy.operands import Buffer, now
 from kaldi_dbn.backend.numpy.products import NumpyProducts
 from kaldi_dbn.backend.recurrence import Lstm, LstmErrors, Rnn, RnnErrors, Streams
-
-Operands = TypeVar("Operands", Lstm, LstmErrors, Rnn, RnnErrors)
 
 LEAST_STREAMS = 4  # for a thread: with fewer, it only waits for the weights
 LEAST_PRODUCTS = 1 << 24  # for a thread: about 0.2 ms, which is what starting it can take
@@ -31,7 +29,9 @@ class Batch:
         self._are_interleaved = streams.are_interleaved
         self.stride = number if streams.are_interleaved else 1
 
-    def widened(self, operands: Operands, **weights: Buffer) -> Operands:
+    def widened[Operands: Lstm | LstmErrors | Rnn | RnnErrors](
+        self, operands: Operands, **weights: Buffer
+    ) -> Operands:
         """Return operands in contiguous fp32, as most arrays already are, with `weights` in panels."""
         fields: dict[str, Any] = operands._asdict()
         for name, field in fields.items():
@@ -59,7 +59,9 @@ class Batch:
 
         self._ops.threads.share(work, [longest_first[hand::hands].copy() for hand in range(hands)])
 
-    def finish(self, operands: Operands, computed: Operands, *names: str) -> None:
+    def finish[Operands: Lstm | LstmErrors | Rnn | RnnErrors](
+        self, operands: Operands, computed: Operands, *names: str
+    ) -> None:
         """Store the arrays of these names, with zeros in the rows of padding."""
         for name in names:
             array, values = getattr(operands, name), getattr(computed, name)

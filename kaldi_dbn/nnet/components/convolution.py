@@ -15,7 +15,7 @@ from kaldi_dbn.nnet.prototype import MAX_DIM, Prototype
 from kaldi_dbn.nnet.sgd import Sgd
 from kaldi_dbn.nnet.site import Site
 
-Indices = NDArray[np.intp]
+type Indices = NDArray[np.intp]
 
 
 def divide(whole: int, whole_name: str, part: int, part_name: str) -> int:
