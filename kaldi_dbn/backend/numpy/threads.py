@@ -7,11 +7,11 @@ as soon as another process wants a core.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from threadpoolctl import ThreadpoolController
-
 
 class Threads:
     def __init__(self) -> None:
+        from threadpoolctl import ThreadpoolController  # Tools that only handle models load this module too.
+
         self._libraries = ThreadpoolController().select(user_api="blas").lib_controllers
         self.count: int = max((library.num_threads for library in self._libraries), default=1)
 
