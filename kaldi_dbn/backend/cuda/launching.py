@@ -1,7 +1,7 @@
 """Launching a compiled kernel with packed arguments."""
 
 import ctypes
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -46,6 +46,7 @@ def _config(grid: Grid, shared_bytes: int, cluster: int, stream: int, generation
     return config
 
 
+@cache  # nnet-forward has new grids in most batches
 def _attributes(generation: int, cluster: int, together: bool) -> list[Any]:
     """On Hopper, a kernel may start while the one before runs, unless its blocks must all be resident."""
     early, grouped, cooperative = (driver.CUlaunchAttribute() for _ in range(3))

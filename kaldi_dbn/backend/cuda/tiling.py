@@ -1,5 +1,6 @@
 """Choosing how a matrix product is spread over a card, from its shape and the card's properties alone."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -116,7 +117,8 @@ BY_CLUSTERS = (
 MEETING_BYTES = 40  # for each output of a tile: what could be loaded while a cluster's blocks meet
 
 
-def tilings_for(card: Card, layout: Layout) -> list[Tiling]:
+@cache
+def tilings_for(card: Card, layout: Layout) -> Sequence[Tiling]:
     """Return those that suit the card, with fewer stages where its shared memory calls for that."""
     by_groups: tuple[Tiling, ...]
     if layout.a_depth_in_rows:
