@@ -20,7 +20,7 @@ NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING
 
 # On Hopper a kernel starts beside those that it directly follows, and no others: see `await_predecessors`.
 # These are the ids of the allocations that they may still be writing, or None for any.
-Unfinished = frozenset[int] | None
+type Unfinished = frozenset[int] | None
 
 
 class Mark(NamedTuple):
