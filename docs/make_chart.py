@@ -20,7 +20,7 @@ for shift, label, colour, seconds in zip(
     )
 plot.bar_label(bars, [f"{ratio[:-1]}x" for ratio in ratios], padding=3)
 plot.set(
-    yticks=range(len(names)), yticklabels=names, xlabel="Seconds on an H100; synthetic data of TIMIT's size"
+    yticks=range(len(names)), yticklabels=names, xlabel="Seconds on an H200; synthetic data of TIMIT's size"
 )
 plot.invert_yaxis()
 plot.spines[["top", "right"]].set_visible(False)
